@@ -1,9 +1,14 @@
+import gzip
 import os
+from pathlib import Path
 
 import pytest
 
+import gpufacts
 from gpufacts import InputError
 from gpufacts._core.files import check_outputs, read_text, write_atomically
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
@@ -52,3 +57,30 @@ def test_an_output_is_never_an_input_by_any_name(tmp_path, monkeypatch, name):
 def test_a_missing_folder_is_refused_before_the_work(tmp_path):
     with pytest.raises(InputError, match="No such file"):
         check_outputs([tmp_path / "missing" / "out.png"], [])
+
+
+@pytest.mark.parametrize("output", ["runs/rank1.json", "runs/deep/node.csv", "elsewhere.json"])
+def test_a_file_in_an_input_folder_is_an_input(tmp_path, monkeypatch, output):
+    monkeypatch.chdir(tmp_path)
+    os.makedirs("runs/deep")
+    for name in ("runs/rank1.json", "runs/deep/node.csv", "elsewhere.json", "other.json"):
+        (tmp_path / name).write_text("{}")
+    os.symlink("../elsewhere.json", "runs/rank2.json")
+    check_outputs(["runs/new.json", "other.json"], ["runs"])
+    with pytest.raises(InputError, match="is an input"):
+        check_outputs([output], ["runs"])
+
+
+@pytest.mark.parametrize("function", [gpufacts.trace, gpufacts.roofline])
+@pytest.mark.parametrize("ending", ["json", "csv", "svg"])
+def test_a_report_beside_its_traces_can_be_renewed_but_no_trace_replaced(
+    tmp_path, function, ending
+):
+    recorded = gzip.decompress((EXAMPLES / "llama-step.json.gz").read_bytes())
+    (tmp_path / "rank0.json").write_bytes(recorded)
+    for _ in range(2):
+        result = function(tmp_path)
+        result.save(tmp_path / f"report.{ending}")
+    with pytest.raises(InputError, match="is an input"):
+        result.save(tmp_path / "rank0.json")
+    assert (tmp_path / "rank0.json").read_bytes() == recorded

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,15 @@ from pathlib import Path
 from gpufacts._core.errors import InputError
 
 StrPath = str | os.PathLike[str]
+
+# Pictures, pages and Prometheus files are written and never read.
+_WRITE_ONLY_ENDINGS = (".png", ".svg", ".pdf", ".html", ".prom")
+# How the JSON, CSV and text reports begin, for each command that reads a folder.
+_REPORT_START = re.compile(
+    rb"\W*(format\W+\d+\W+(healthy|verdict|name|mode)\W|"
+    rb"machine\W+file\W+group\W+stands_out|name\W+rank\W+launches\W|"
+    rb"name\W+shape\W+precision\W+category\W|[\d,]+ machines?, (at most )?[\d,]+ GPUs?: )"
+)
 
 
 def text_encoding(head: bytes) -> str:
@@ -75,13 +85,16 @@ def check_outputs(
 ) -> None:
     """Refuse an output that cannot be written or is also an input. Call it before any long work.
 
-    `inputs` are the arguments as the user gave them: paths, "-", GPU names, FILE#2 or None.
+    `inputs` are the arguments as the user gave them: paths, "-", GPU names, FILE#2 or None. A
+    folder stands for every file under it, except for the reports that gpufacts wrote there.
     """
-    read = set(map(file_identity, _input_files(inputs))) - {None}
+    names = list(_input_files(inputs))
+    folders = [name for name in names if isinstance(name, str) and os.path.isdir(name)]
+    read = set(map(file_identity, names)) - {None}
     for path in filter(None, outputs):
         if formats:
             output_format(path, formats)
-        if file_identity(path) in read:
+        if file_identity(path) in read or any(_is_input_in(folder, path) for folder in folders):
             raise InputError(f"{path} is an input, and would be overwritten. Choose another name.")
         try:
             os.stat(os.path.join(os.path.dirname(os.path.realpath(path)), "."))
@@ -96,6 +109,27 @@ def _input_files(inputs: Iterable[object]) -> Iterable[str | int]:
             name = os.fsdecode(given)
             # Descriptor 0 is standard input, and FILE#2 is one GPU of FILE.
             yield from (0 if name == "-" else name, name.rpartition("#")[0])
+
+
+def _is_input_in(folder: str, path: StrPath) -> bool:
+    identity = file_identity(path)
+    if identity is None or is_report(path):
+        return False
+    # The folder may reach the file through a link, so the names alone do not settle it.
+    files = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return identity in map(file_identity, files)
+
+
+def is_report(path: StrPath) -> bool:
+    """Whether a file is a report that gpufacts wrote, which a folder of inputs may also hold."""
+    if os.fsdecode(path).lower().endswith(_WRITE_ONLY_ENDINGS):
+        return True
+    # A pipe can be read only once.
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return bool(_REPORT_START.match(file.read(100)))
+    return False
 
 
 def file_identity(file: StrPath | int) -> tuple[int, int] | None:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 
 from gpufacts._core.errors import GpuFactsError, InputError
-from gpufacts._core.files import file_identity
+from gpufacts._core.files import file_identity, is_report
 from gpufacts._core.workers import process_pool, worker_count
 from gpufacts._fleet.machines import FleetMachine, fleet_machine
 from gpufacts._fleet.result import UnreadableFile
 from gpufacts._machine.api import load_machines
-from gpufacts._machine.folders import SAVED_ENDINGS, Unlisted, files_in, is_fleet_report
+from gpufacts._machine.folders import SAVED_ENDINGS, Unlisted, files_in
 from gpufacts._machine.result import Machine
 
 MOST_FILES = 200_000
@@ -73,7 +73,7 @@ def _read_files(files: Sequence[str], workers: int) -> Iterator[_Outcome]:
 
 
 def _read_file(file: str) -> _Outcome:
-    if is_fleet_report(file):
+    if is_report(file):
         return []
     try:
         machines = load_machines(file)

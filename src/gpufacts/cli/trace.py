@@ -4,7 +4,6 @@ import click
 
 from gpufacts._core.files import check_outputs
 from gpufacts._core.jsonform import json_text
-from gpufacts._profiles.timeline.files import trace_files
 from gpufacts._trace.api import trace
 from gpufacts._trace.result import Trace
 from gpufacts._trace.views.data import trace_csv
@@ -58,7 +57,7 @@ def command(
     """
     check_one_format(as_json=as_json, as_csv=as_csv)
     if outputs:
-        check_outputs(outputs, (*trace_files(files + baseline), gpu), Trace.formats)
+        check_outputs(outputs, (*files, *baseline, gpu), Trace.formats)
     with no_cycle_collection(), progress() as show:
         result = trace(files, gpu=gpu, baseline=baseline or None, progress=show)
     for path in outputs:
