@@ -11,7 +11,7 @@ from pytest import approx
 from support.launches import launch, profiled
 
 from gpufacts import Estimate, Measurement, Profile, lookup, roofline
-from gpufacts._roofline.estimate import total
+from gpufacts._core.estimate import total
 from gpufacts._roofline.kernel import ESTIMATED
 
 H100 = "H100-SXM"

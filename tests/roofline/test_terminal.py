@@ -14,7 +14,8 @@ from pytest import approx
 from support.launches import launch, seeded_launches
 
 from gpufacts import Launch, Profile, roofline
-from gpufacts._profiles.launch import LEVELS, Accuracy, BytesSource
+from gpufacts._core.estimate import Accuracy
+from gpufacts._profiles.launch import LEVELS, BytesSource
 from gpufacts._roofline.views.data import roofline_csv
 
 LLAMA = Path(__file__).parents[2] / "examples" / "llama-step.ncu.csv.gz"

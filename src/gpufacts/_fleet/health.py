@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpufacts._core.findings import HealthFinding, Severity
 from gpufacts._fleet.machines import PARTIAL_FILE, FleetGpu, FleetMachine
 from gpufacts._fleet.result import FleetFinding, FleetGroup, NotChecked
-from gpufacts._health.findings import HealthFinding, Severity
 
 
 def problem_findings(machines: Sequence[FleetMachine]) -> Iterator[FleetFinding]:

@@ -9,13 +9,13 @@ from gpufacts._core.driver_errors import (
     OLD_BINDINGS,
     error_text,
 )
+from gpufacts._core.findings import HealthFinding, MachineHealth, UncheckedRule
 from gpufacts._core.gpu import Gpu
-from gpufacts._health.findings import HealthFinding, MachineHealth, UncheckedRule
-from gpufacts._health.kernel_log import KernelLog, XidEvent
 from gpufacts._health.rules.subject import Failed, Subject, Unchecked
 from gpufacts._health.rules.table import REMEDIES, RULES, Rule
-from gpufacts._health.state import GpuState
-from gpufacts._health.xids import HARDWARE_RULE, PROGRAM_RULE, xid_finding
+from gpufacts._health.xids import HARDWARE_RULE, PROGRAM_RULE, log_findings
+from gpufacts._machine.kernel_log import KernelLog
+from gpufacts._machine.state import GpuState
 from gpufacts._render.text import counted
 
 GPU_COUNT_RULE = "gpu_count"
@@ -71,7 +71,7 @@ def assess(
         title = TITLES[HARDWARE_RULE]
         not_checked.append(UncheckedRule(rule=HARDWARE_RULE, title=title, reason=reason))
     else:
-        findings += (_logged_finding(event, subjects) for event in kernel_log.xids)
+        findings += log_findings(kernel_log, subjects, since=None)
         if not any(finding.rule == HARDWARE_RULE for finding in findings):
             passed.append(HARDWARE_RULE)
 
@@ -120,14 +120,6 @@ def _refusal(state: GpuState, reading: str) -> str | None:
     if code in NVML_UNSUPPORTED:
         return "not supported by this GPU or driver"
     return "it needs root" if code == NVML_NO_PERMISSION else error_text("NVML", code)
-
-
-def _logged_finding(event: XidEvent, subjects: Sequence[Subject]) -> HealthFinding:
-    for gpu, state, *_ in subjects:
-        if gpu.pci_address and gpu.pci_address == event.pci_address:
-            finding = xid_finding(event, gpu_answers=not gpu.attributes.get("lost"))
-            return replace(finding, gpu_index=state.gpu_index, uuid=gpu.uuid)
-    return xid_finding(event, gpu_answers=False)
 
 
 def with_expected_count(health: MachineHealth, expected: int | None) -> MachineHealth:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, get_args
 
+from gpufacts._core.findings import HealthFinding, HealthVerdict, MachineHealth
 from gpufacts._core.jsonform import json_document, plain
-from gpufacts._health.findings import HealthFinding, HealthVerdict, MachineHealth
 from gpufacts._render.result import Result
 
 

@@ -4,11 +4,15 @@ The facts are from NVIDIA's Xid catalogue and Fabric Manager guide, as gpud (4a8
 The faults are those for which NVIDIA prescribes a reset or more, or that DCGM (72fa3fe) fails.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
 from typing import NamedTuple
 
-from gpufacts._health.findings import HealthAction, HealthFinding, Severity
-from gpufacts._health.kernel_log import XidEvent
+from gpufacts._core.findings import HealthAction, HealthFinding, Severity
+from gpufacts._health.rules.subject import Subject
 from gpufacts._health.rules.table import REMEDIES
+from gpufacts._machine.kernel_log import KernelLog, XidEvent
 
 HARDWARE_RULE, PROGRAM_RULE = "xid", "program_xid"
 
@@ -143,3 +147,18 @@ def _look_up(event: XidEvent) -> _Xid:
     if event.fatal:
         return _fault(f"{xid.meaning} (fatal)", "reboot" if event.kind == "SXid" else "reset")
     return _Xid(f"{xid.meaning} (not fatal)")
+
+
+def log_findings(
+    log: KernelLog, subjects: Sequence[Subject], *, since: datetime | None
+) -> list[HealthFinding]:
+    """Return the findings of one machine's kernel log."""
+    return [_logged_finding(event, subjects) for event in log.xids]
+
+
+def _logged_finding(event: XidEvent, subjects: Sequence[Subject]) -> HealthFinding:
+    for gpu, state, *_ in subjects:
+        if gpu.pci_address and gpu.pci_address == event.pci_address:
+            finding = xid_finding(event, gpu_answers=not gpu.attributes.get("lost"))
+            return replace(finding, gpu_index=state.gpu_index, uuid=gpu.uuid)
+    return xid_finding(event, gpu_answers=False)

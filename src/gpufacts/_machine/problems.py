@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gpufacts._health.findings import HealthAction, HealthFinding, Severity
+from gpufacts._core.findings import HealthAction, HealthFinding, Severity
 
 # The causes, which docs/machines.md lists. "stated" is one that a file gives in its own words.
 ProblemKind = Literal[

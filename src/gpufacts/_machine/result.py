@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from gpufacts._core.findings import HealthFinding, MachineHealth
 from gpufacts._core.frozen import EMPTY
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.jsonform import json_document
 from gpufacts._core.version import Version
 from gpufacts._health.assess import assess
-from gpufacts._health.findings import HealthFinding, MachineHealth
-from gpufacts._health.kernel_log import NO_KERNEL_LOG, KernelLog
-from gpufacts._health.state import GpuState
+from gpufacts._machine.kernel_log import NO_KERNEL_LOG, KernelLog
 from gpufacts._machine.problems import Problem
+from gpufacts._machine.state import GpuState
 from gpufacts._render.result import Result
 
 # The fields of Link, by the name of their matrix in a Topology.

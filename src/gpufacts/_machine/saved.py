@@ -9,7 +9,7 @@ from dataclasses import replace
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath, read_text
 from gpufacts._core.jsonform import plain
-from gpufacts._health.kernel_log import (
+from gpufacts._machine.kernel_log import (
     KernelLog,
     ends_in_a_cut_xid,
     is_kernel_log,

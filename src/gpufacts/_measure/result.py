@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from gpufacts._core.files import StrPath, check_outputs
+from gpufacts._core.findings import HealthFinding
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.measurement import FAILING_VERDICTS
-from gpufacts._health.findings import HealthFinding
 from gpufacts._machine.api import save_snapshot
 from gpufacts._machine.result import Machine
 from gpufacts._machine.snapshot.write import is_folder, snapshot_json

@@ -4,8 +4,8 @@ import os
 
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.measurement import Conditions
-from gpufacts._health.state import ClockReason
 from gpufacts._machine.probe.nvml_library import NvmlDevice
+from gpufacts._machine.state import ClockReason
 from gpufacts._measure.pcie import slowest_uplink_gbs
 
 # The bits of nvmlClocksEventReasons. Recent drivers no longer set the one for a clock setting.

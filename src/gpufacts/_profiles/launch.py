@@ -4,12 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from gpufacts._core.estimate import Accuracy
 from gpufacts._core.frozen import EMPTY, FrozenMap
 from gpufacts._render.kernel_names import short_names
 from gpufacts._render.text import some_of
 
-# Whether a count is the true one, or the true one is at least or at most that.
-Accuracy = Literal["exact", "lower_limit", "upper_limit"]
 # Where bytes come from: the user, the hardware's counters, or the sizes of an operator's
 # arguments, which give the least traffic that it needs.
 BytesSource = Literal["given", "counters", "shapes"]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from gpufacts._core.estimate import ratio
 from gpufacts._profiles.cached import l2_can_hold
 from gpufacts._profiles.launch import Launch
-from gpufacts._roofline.estimate import ratio
 from gpufacts._roofline.roofs import MEMORY_ROOFS, Roof, RoofFinder
 from gpufacts._roofline.verdict import RoofVerdict
 from gpufacts._roofline.work import ABOVE_THE_ROOF

@@ -1,8 +1,8 @@
 """One next step for a kernel, from its verdict and its counters."""
 
+from gpufacts._core.estimate import divided, ratio
 from gpufacts._profiles.launch import LEVELS, Launch
 from gpufacts._roofline.above_roof import why_above
-from gpufacts._roofline.estimate import divided, ratio
 from gpufacts._roofline.occupancy import theoretical_occupancy
 from gpufacts._roofline.roofs import ISSUE, RoofFinder, roof_name
 from gpufacts._roofline.verdict import (

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 from gpufacts._core.errors import InputError
+from gpufacts._core.estimate import Accuracy
 from gpufacts._core.files import StrPath
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.peaks import as_number, precision_name
 from gpufacts._machine.find import GpuSpec, find_gpu, find_gpus
-from gpufacts._profiles.launch import LEVELS, Accuracy, BytesSource, Launch, Profile
+from gpufacts._profiles.launch import LEVELS, BytesSource, Launch, Profile
 from gpufacts._roofline.analysis import analyse, roofs_alone
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import RoofChoice, RooflineMode

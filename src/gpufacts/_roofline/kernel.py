@@ -3,10 +3,19 @@
 from dataclasses import dataclass, field
 
 from gpufacts._core.errors import InputError
-from gpufacts._profiles.launch import LEVELS, Accuracy, Launch
+from gpufacts._core.estimate import (
+    OPPOSITE,
+    Accuracy,
+    Estimate,
+    divided,
+    exact,
+    limits,
+    quotient,
+    ratio,
+)
+from gpufacts._profiles.launch import LEVELS, Launch
 from gpufacts._roofline import advice
 from gpufacts._roofline.above_roof import why_above
-from gpufacts._roofline.estimate import OPPOSITE, Estimate, divided, exact, limits, quotient, ratio
 from gpufacts._roofline.occupancy import theoretical_occupancy
 from gpufacts._roofline.roofs import Roof, RoofFinder
 from gpufacts._roofline.verdict import RoofVerdict, fits_in_l2

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from gpufacts._core.estimate import Estimate, ratio
 from gpufacts._core.gpu import Gpu
 from gpufacts._profiles.launch import LEVELS
 from gpufacts._render.result import Result
-from gpufacts._roofline.estimate import Estimate, ratio
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.roofs import GpuRoofs, Roof, RooflineMode
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 
+from gpufacts._core.estimate import Estimate, total
 from gpufacts._core.frozen import EMPTY
 from gpufacts._profiles.launch import Profile
 from gpufacts._roofline.compare import Identity
-from gpufacts._roofline.estimate import Estimate, total
 from gpufacts._roofline.kernel import RooflineKernel, saving
 from gpufacts._roofline.result import RunTotals
 from gpufacts._roofline.roofs import RoofFinder

@@ -5,9 +5,9 @@ from itertools import chain, takewhile
 from operator import attrgetter, mul
 from typing import Any, NamedTuple
 
+from gpufacts._core.estimate import combined
 from gpufacts._profiles.launch import COUNTERS, SHAPE, TIME_AVERAGED, TIME_AVERAGED_BY_KEY, Launch
 from gpufacts._roofline.compare import Identity
-from gpufacts._roofline.estimate import combined
 from gpufacts._roofline.work import has_uncounted_tensor_work
 
 _ADDED = ("duration_s", *COUNTERS)

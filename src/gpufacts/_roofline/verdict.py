@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from gpufacts._core.estimate import Estimate, divided, exact
 from gpufacts._profiles.cached import l2_can_hold
 from gpufacts._profiles.launch import LEVELS, UNSPECIFIED, Launch
-from gpufacts._roofline.estimate import Estimate, divided, exact
 from gpufacts._roofline.roofs import MEMORY_ROOFS, RoofFinder, RooflineMode
 from gpufacts._roofline.units import has_tensor_cores
 from gpufacts._roofline.work import (

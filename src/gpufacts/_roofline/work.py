@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from gpufacts._core.architecture import TRANSACTION_BYTES, WARP_SIZE
-from gpufacts._profiles.launch import UNSPECIFIED, Accuracy, Launch
-from gpufacts._roofline.estimate import ratio
+from gpufacts._core.estimate import Accuracy, ratio
+from gpufacts._profiles.launch import UNSPECIFIED, Launch
 from gpufacts._roofline.roofs import ISSUE, Roof, RoofFinder, RooflineMode
 
 # Clocks and times are rounded, so a kernel is above a roof only past this share of it.

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from gpufacts._core.estimate import Estimate
 from gpufacts._core.gpu import Gpu
 from gpufacts._profiles.timeline.counting import UncountedCause
 from gpufacts._profiles.timeline.totals import OperatorTotal
 from gpufacts._roofline.analysis import analyse
-from gpufacts._roofline.estimate import Estimate
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import GpuRoofs
 from gpufacts._roofline.which_gpu import choose_gpu

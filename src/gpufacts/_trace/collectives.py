@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
+from gpufacts._core.estimate import Estimate
 from gpufacts._profiles.timeline.events import Activity, Message
-from gpufacts._roofline.estimate import Estimate
 from gpufacts._trace.breakdown import StepTimes
 from gpufacts._trace.records import RankKey, TraceCollective
 

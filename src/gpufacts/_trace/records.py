@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from gpufacts._core.estimate import Estimate, divided, exact
 from gpufacts._core.gpu import Gpu
 from gpufacts._profiles.timeline.counting import UncountedCause
 from gpufacts._profiles.timeline.events import WorkCategory
-from gpufacts._roofline.estimate import Estimate, divided, exact
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.work import ABOVE_THE_ROOF
 

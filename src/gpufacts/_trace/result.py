@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from gpufacts._core.estimate import Estimate
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.jsonform import json_text
 from gpufacts._render.result import Result
-from gpufacts._roofline.estimate import Estimate
 from gpufacts._roofline.result import Roofline
 from gpufacts._trace.records import (
     StepPart,

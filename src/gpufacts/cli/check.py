@@ -3,8 +3,8 @@
 import click
 
 from gpufacts._core.files import check_outputs
+from gpufacts._health.check import check
 from gpufacts._health.result import HealthReport
-from gpufacts._machine.check import check
 from gpufacts.cli.common import NEGATIVE_VERDICT, json_option, show_result
 from gpufacts.cli.exits import NO_GPU
 

@@ -1,7 +1,7 @@
 """Rules on what holds a GPU's clocks down: power and heat."""
 
 from gpufacts._health.rules.subject import Failed, Outcome, Subject, Unchecked
-from gpufacts._health.state import ClockReason, GpuState
+from gpufacts._machine.state import ClockReason, GpuState
 
 # This stands in for a limit that is not reported. Reported ones run from 82 to 98 C.
 _TOO_HOT_C = 100

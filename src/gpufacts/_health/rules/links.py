@@ -12,7 +12,7 @@ from gpufacts._health.rules.subject import (
     is_module,
     may_be_module,
 )
-from gpufacts._health.state import FABRIC_MASK_SHIFTS, GpuState
+from gpufacts._machine.state import FABRIC_MASK_SHIFTS, GpuState
 
 _MOST_NVLINK_CRC_ERRORS_PER_S = 100
 _PCIE_BIT_ERROR_RATE = 1e-12

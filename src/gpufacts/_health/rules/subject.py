@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from gpufacts._core.findings import HealthAction, Severity
 from gpufacts._core.gpu import Gpu
-from gpufacts._health.findings import HealthAction, Severity
-from gpufacts._health.state import GpuState
+from gpufacts._machine.state import GpuState
 
 
 class Subject(NamedTuple):

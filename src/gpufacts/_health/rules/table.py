@@ -7,7 +7,7 @@ and Meta's GCM (1b7bde9).
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpufacts._health.findings import HealthAction, Severity
+from gpufacts._core.findings import HealthAction, Severity
 from gpufacts._health.rules import clocks, driver, links, memory
 from gpufacts._health.rules.subject import Outcome, Subject
 

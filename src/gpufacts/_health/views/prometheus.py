@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from gpufacts._health.findings import HealthFinding
+from gpufacts._core.findings import HealthFinding
 from gpufacts._health.result import HealthReport
 
 _HELP = {

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from gpufacts._core.findings import HealthFinding, MachineHealth, UncheckedRule
 from gpufacts._health.assess import TITLES
-from gpufacts._health.findings import HealthFinding, MachineHealth, UncheckedRule
 from gpufacts._health.result import HealthReport
 from gpufacts._render.text import counted, paragraph, plural, printable, sections, some_of
 

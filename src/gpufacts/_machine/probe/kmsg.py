@@ -4,7 +4,7 @@ import os
 import sys
 from contextlib import suppress
 
-from gpufacts._health.kernel_log import KernelLog, xid_events
+from gpufacts._machine.kernel_log import KernelLog, xid_events
 from gpufacts._machine.probe.sysroot import system_path
 
 # The kernel's buffer is far smaller. This bounds a read of something else under the same name.

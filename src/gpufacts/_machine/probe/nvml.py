@@ -6,9 +6,9 @@ from typing import Any
 
 from gpufacts._core import attributes
 from gpufacts._core.attributes import Query
-from gpufacts._health.queries import STATE_QUERIES
 from gpufacts._machine.probe.nvml_library import Nvml, member_of
 from gpufacts._machine.probe.replies import Recorder, ReplyPath, Report, or_none
+from gpufacts._machine.queries import STATE_QUERIES
 
 _NVLINK_TO_GPU = 0
 _P2P_OVER_NVLINK = 2

@@ -5,7 +5,7 @@ from gpufacts._core.errors import InputError
 from gpufacts._core.frozen import EMPTY
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.version import Version
-from gpufacts._health.kernel_log import NO_KERNEL_LOG, KernelLog, XidEvent
+from gpufacts._machine.kernel_log import NO_KERNEL_LOG, KernelLog, XidEvent
 from gpufacts._machine.resolve.device import MachineContext, gpu_of
 from gpufacts._machine.resolve.diagnosis import diagnose, is_lost, start_error, why_unusable
 from gpufacts._machine.resolve.join import DeviceRecord, Replies, join_devices

@@ -8,8 +8,8 @@ from gpufacts._core.attributes import ATTRIBUTES, Attribute, Query
 from gpufacts._core.driver_errors import error_text
 from gpufacts._core.evidence import Evidence
 from gpufacts._core.frozen import EMPTY, FrozenMap
-from gpufacts._health.queries import LINK_COUNTERS, STATE_QUERIES
-from gpufacts._health.state import GpuState
+from gpufacts._machine.queries import LINK_COUNTERS, STATE_QUERIES
+from gpufacts._machine.state import GpuState
 
 _FLAGS = {name for name, query in STATE_QUERIES.items() if query.printed_as == "flag"}
 _FLAGS.add("inforom_valid")

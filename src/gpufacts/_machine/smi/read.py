@@ -7,7 +7,7 @@ from typing import Any
 
 from gpufacts._core import attributes, driver_errors
 from gpufacts._core.errors import InputError
-from gpufacts._health.queries import STATE_QUERIES
+from gpufacts._machine.queries import STATE_QUERIES
 from gpufacts._machine.resolve.join import pci_address
 from gpufacts._machine.resolve.machine import refuse_too_many
 from gpufacts._machine.smi import csv_form, list_form, query_form, table_form, xml_form

@@ -7,8 +7,7 @@ from typing import Any
 from gpufacts._core import attributes, driver_errors
 from gpufacts._core.attributes import ATTRIBUTES, Query
 from gpufacts._core.errors import InputError
-from gpufacts._health.queries import LINK_COUNTERS, STATE_QUERIES
-from gpufacts._health.state import FABRIC_MASK_SHIFTS, ClockReason
+from gpufacts._machine.queries import LINK_COUNTERS, STATE_QUERIES
 from gpufacts._machine.smi.printed import (
     CLOCK_REASONS,
     QUERIES,
@@ -17,6 +16,7 @@ from gpufacts._machine.smi.printed import (
     PrintedValues,
     letters_of,
 )
+from gpufacts._machine.state import FABRIC_MASK_SHIFTS, ClockReason
 
 # The words of nvmlErrorString, and of nvidia-smi's own complaints.
 _ERROR_CODES = {

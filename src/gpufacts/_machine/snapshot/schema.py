@@ -7,10 +7,10 @@ from msgspec import Meta, Struct, defstruct
 from gpufacts._core import attributes
 from gpufacts._core.attributes import Attribute, Query
 from gpufacts._core.measurement import Measurement
-from gpufacts._health.kernel_log import NO_KERNEL_LOG, KernelLog
-from gpufacts._health.queries import LINK_COUNTERS, STATE_QUERIES
-from gpufacts._health.state import GpuState
+from gpufacts._machine.kernel_log import NO_KERNEL_LOG, KernelLog
+from gpufacts._machine.queries import LINK_COUNTERS, STATE_QUERIES
 from gpufacts._machine.result import Link
+from gpufacts._machine.state import GpuState
 
 _Whole = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from gpufacts._core.findings import HealthFinding
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.measurement import Measurement, MemoryTest
-from gpufacts._health.findings import HealthFinding
 from gpufacts._health.views.text import findings_text, not_checked_text
 from gpufacts._measure.families import FAMILIES, family_of
 from gpufacts._measure.result import MeasuredMachine

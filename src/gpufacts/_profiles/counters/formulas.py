@@ -6,6 +6,7 @@ from itertools import compress, count, filterfalse
 from typing import NamedTuple
 
 from gpufacts._core.architecture import TRANSACTION_BYTES, ComputeCapability
+from gpufacts._core.estimate import Accuracy
 from gpufacts._profiles.counters import metrics
 from gpufacts._profiles.counters.columns import (
     Column,
@@ -19,7 +20,7 @@ from gpufacts._profiles.counters.columns import (
 from gpufacts._profiles.counters.records import LaunchColumns
 from gpufacts._profiles.counters.tensor import Answers, TensorWork, tensor_work
 from gpufacts._profiles.counters.totals import Columns, clock_hz, figure, peak, positive, total
-from gpufacts._profiles.launch import COUNTERS, LEVELS, WAVEFRONT_BYTES, Accuracy, some_kernels
+from gpufacts._profiles.launch import COUNTERS, LEVELS, WAVEFRONT_BYTES, some_kernels
 from gpufacts._profiles.text.numbers import MISSING
 
 # Without bulk copies, all that the SMs ask of L2 goes through L1, and a split L2 counts it at

@@ -7,9 +7,10 @@ from functools import lru_cache
 from operator import itemgetter, mul
 from typing import Any, NamedTuple
 
+from gpufacts._core.estimate import Accuracy
 from gpufacts._core.frozen import FrozenMap
 from gpufacts._profiles.counters.columns import Column, LaunchHeading, has_gaps
-from gpufacts._profiles.launch import SHAPE, TIME_AVERAGED, TIME_AVERAGED_BY_KEY, Accuracy, Launch
+from gpufacts._profiles.launch import SHAPE, TIME_AVERAGED, TIME_AVERAGED_BY_KEY, Launch
 
 _TIME_AVERAGED = (*TIME_AVERAGED, *TIME_AVERAGED_BY_KEY)
 _REASONS = {"upper_limit": "its FP16 instructions may only load constants"}

@@ -7,10 +7,10 @@ from itertools import chain, islice
 from operator import attrgetter, itemgetter
 from typing import Any
 
+from gpufacts._core.estimate import with_limits
 from gpufacts._core.jsonform import json_document, json_text, plain
 from gpufacts._profiles.launch import COUNTERS, LEVELS, SHAPE
 from gpufacts._render.text import csv_text
-from gpufacts._roofline.estimate import with_limits
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.result import Comparison, Roofline, RunTotals
 from gpufacts._roofline.roofs import GpuRoofs, Roof, RooflineMode

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from gpufacts._core.estimate import Estimate
 from gpufacts._render.text import counted, duration, number, table, terminal_width
-from gpufacts._roofline.estimate import Estimate
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import MEMORY_ROOFS, GpuRoofs, roof_name

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from gpufacts._core.architecture import TRANSACTION_BYTES
+from gpufacts._core.estimate import Estimate
 from gpufacts._profiles.launch import LEVELS, WAVEFRONT_BYTES
 from gpufacts._render.kernel_names import short_names
 from gpufacts._render.text import (
@@ -16,7 +17,6 @@ from gpufacts._render.text import (
     shorten,
     three_digits,
 )
-from gpufacts._roofline.estimate import Estimate
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import ISSUE, MEMORY_ROOFS, SHARED, Roof, RooflineMode, roof_name

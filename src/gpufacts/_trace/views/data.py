@@ -6,9 +6,9 @@ and at_least or at_most holds the limit.
 
 from typing import Any
 
+from gpufacts._core.estimate import with_limits
 from gpufacts._core.jsonform import json_document, plain
 from gpufacts._render.text import csv_text
-from gpufacts._roofline.estimate import with_limits
 from gpufacts._trace.records import OPERATOR_FIGURES, TraceCollective, TraceOperator
 from gpufacts._trace.result import Trace
 

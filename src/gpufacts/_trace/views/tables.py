@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from gpufacts._core.estimate import Estimate, divided
 from gpufacts._render.kernel_names import short_names
 from gpufacts._render.text import UNKNOWN, duration, number, percent, three_digits
-from gpufacts._roofline.estimate import Estimate, divided
 from gpufacts._roofline.views import wording as roofline_words
 from gpufacts._roofline.views.wording import limited
 from gpufacts._trace.records import STEP_PARTS, StepPart, TraceOperator, TraceRank

@@ -2,10 +2,10 @@
 
 import os
 
+from gpufacts._core.estimate import ratio
 from gpufacts._profiles.timeline.counting import UncountedCause
 from gpufacts._render.kernel_names import short_names
 from gpufacts._render.text import counted, duration, percent, shorten
-from gpufacts._roofline.estimate import ratio
 from gpufacts._roofline.views.wording import limited
 from gpufacts._trace.records import StepPart, TraceAdvice
 from gpufacts._trace.result import Trace

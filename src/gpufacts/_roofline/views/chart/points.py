@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from gpufacts._core.estimate import ratio
 from gpufacts._profiles.launch import LEVELS
-from gpufacts._roofline.estimate import ratio
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import SHARED

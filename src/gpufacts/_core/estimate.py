@@ -1,9 +1,10 @@
 """Figures that may be known only as a limit, and arithmetic on them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from gpufacts._profiles.launch import Accuracy
+# Whether a count is the true one, or the true one is at least or at most that.
+Accuracy = Literal["exact", "lower_limit", "upper_limit"]
 
 OPPOSITE: dict[Accuracy, Accuracy] = {
     "exact": "exact",

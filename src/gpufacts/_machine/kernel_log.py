@@ -1,6 +1,7 @@
 """The Xid and SXid errors in a kernel log, as dmesg, journalctl, syslog or /dev/kmsg gives it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -63,6 +64,11 @@ class KernelLog:
 
 
 NO_KERNEL_LOG = KernelLog(missing_reason="there is no kernel log; add the output of `dmesg`")
+
+
+def joined_logs(logs: Iterable[KernelLog]) -> KernelLog:
+    """Combine the logs of one host, such as a rotated file and its successor."""
+    return KernelLog(xids=tuple(dict.fromkeys(xid for log in logs for xid in log.xids)))
 
 
 def is_kernel_log(text: str) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from gpufacts._core.frozen import EMPTY, FrozenMap
-from gpufacts._health.queries import LINK_COUNTERS
+from gpufacts._machine.queries import LINK_COUNTERS
 
 
 class ClockReason(IntEnum):

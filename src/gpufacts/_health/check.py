@@ -10,10 +10,10 @@ from datetime import datetime
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
 from gpufacts._health.assess import with_expected_count
-from gpufacts._health.kernel_log import KernelLog
 from gpufacts._health.result import HealthReport
 from gpufacts._machine.api import this_machine
 from gpufacts._machine.folders import Unlisted, files_in
+from gpufacts._machine.kernel_log import joined_logs
 from gpufacts._machine.result import Machine
 from gpufacts._machine.saved import is_log_alone, read_saved
 
@@ -130,6 +130,5 @@ def _with_logs(read: list[Machine], expect_gpus: int | None) -> list[Machine]:
     parts = [saved for saved in read if saved.hostname in hostnames]
     if len(parts) == 1:
         return read
-    xids = dict.fromkeys(xid for saved in parts for xid in saved.kernel_log.xids)
-    joined = replace(machines[0], kernel_log=KernelLog(xids=tuple(xids)))
+    joined = replace(machines[0], kernel_log=joined_logs(saved.kernel_log for saved in parts))
     return [joined, *(saved for saved in read if saved.hostname not in hostnames)]
