@@ -1,6 +1,7 @@
 """Roofs and verdicts, against the H100 SXM's and A100's datasheet figures."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -222,7 +223,7 @@ def test_a_busy_sm_is_not_called_latency(busy):
 def test_busy_sms_overrule_a_memory_roof_that_is_far_off():
     """NVIDIA's Sobel sample is at 23% of the L1 roof, with its SMs 78% busy."""
     kernel = judged(profiled(dram=DRAM * 0.23, throughput={"sm": 0.78, "memory": 0.3}))
-    assert (kernel.bound, kernel.fraction_of_roof) == ("compute", near(0.23))
+    assert (kernel.bound, kernel.fraction_of_roof) == ("compute", near(0.78))
 
 
 def test_percentages_settle_what_an_unknown_l2_roof_leaves_open():
@@ -247,3 +248,18 @@ def test_without_counts_the_profilers_percentages_give_a_verdict(seconds, shares
     busiest = max(shares["sm"], shares["memory"])
     assert (kernel.bound, kernel.verdict.judged_by) == (bound, "percentages")
     assert (kernel.fraction_of_roof, kernel.saving_s) == near((busiest, seconds * (1 - busiest)))
+
+
+@pytest.mark.parametrize("gpu", [None, "H100 SXM"])
+@pytest.mark.parametrize("mode", ["flop", "instruction"])
+def test_naming_the_gpu_never_contradicts_the_speed_of_light(gpu, mode):
+    """ncu puts this GEMM's SMs at 93%, while its instructions and bytes reach 25% of a roof."""
+    path = Path(__file__).with_name("inputs") / "ncu-busy-gemm.txt"
+    (kernel,) = roofline(path, gpu=gpu, mode=mode).kernels
+    assert (kernel.bound, kernel.fraction_of_roof) == ("compute", near(0.93))
+    assert kernel.saving_s == near(0.07 * 2e-3)
+
+
+def test_one_percentage_alone_is_a_lower_bound_on_the_share():
+    kernel = judged(profiled(dram=DRAM * 0.2, throughput={"sm": 0.9}))
+    assert (kernel.fraction_of_roof, kernel.at_least["fraction_of_roof"]) == (None, near(0.9))

@@ -147,7 +147,7 @@ def _access_fault(counts: Launch, tightest: str, reached: float) -> str | None:
 def _busy_part(counts: Launch, verdict: RoofVerdict, finder: RoofFinder) -> str | None:
     """Nsight Compute's percentages also see the pipes and queues that no roof stands for."""
     shares = counts.throughput
-    if verdict.judged_by == "percentages":
+    if verdict.judged_by == "percentages" and MEMORY in shares:
         part = "sm" if verdict.tightest == COMPUTE else verdict.tightest
     else:
         # A level says more than the memory system as a whole, so it wins a tie.

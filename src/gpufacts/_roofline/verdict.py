@@ -48,6 +48,10 @@ NEAR_THE_ROOF = 0.7
 BUSY = 0.6
 # Its memory percentage is that of the busiest part, so a level this close to it is that part.
 _SAME_PERCENTAGE = 0.03
+# A share from counts agrees with Nsight Compute's percentage if it is at most this much lower.
+_SAME_SHARE = 0.05
+# Arithmetic that takes this many times as long as the traffic is the bound beyond doubt.
+_CLEARLY_LONGER = 2
 
 
 class RoofVerdict(NamedTuple):
@@ -80,18 +84,11 @@ def judge(counts: Launch, launches: int, finder: RoofFinder) -> RoofVerdict:
         return RoofVerdict(None, verdict.tightest, least, verdict.gap or "uncounted_precisions")
 
     is_short = duration_s < SHORT_LAUNCH_S * launches
-    busiest, busy = _busiest_part(counts) or (None, 0.0)
-    if busiest and verdict.bound is None:
-        if_idle = TOO_SHORT if is_short else LATENCY
-        bound = busiest if busy >= BUSY else if_idle
-        return RoofVerdict(bound, busiest, Estimate(busy * duration_s), judged_by="percentages")
-
     highest_share = longest_s / duration_s
+    if by_percentages := _by_percentages(counts, duration_s, verdict, is_short=is_short):
+        return by_percentages
     if not 0 < highest_share < BUSY:
         return verdict
-    if busy >= BUSY and (busiest == COMPUTE) == (verdict.tightest in MEMORY_ROOFS):
-        # The counts point at memory while the SMs are what is busy, or the other way round.
-        return verdict._replace(bound=COMPUTE if busiest == COMPUTE else MEMORY)
     if is_short and highest_share < _FAR_BELOW_IF_SHORT:
         return verdict._replace(bound=TOO_SHORT)
     if counts.bytes_source == "counters" and highest_share < _FAR_BELOW:
@@ -110,17 +107,38 @@ def _may_hide_arithmetic(counts: Launch, finder: RoofFinder) -> bool:
     return may_use_tensor_cores or bool(uncounted_precisions(counts))
 
 
-def _busiest_part(counts: Launch) -> tuple[str, float] | None:
-    """The busiest part of the GPU by Nsight Compute's percentages, and how busy it was."""
+def _by_percentages(
+    counts: Launch, duration_s: float, by_counts: RoofVerdict, *, is_short: bool
+) -> RoofVerdict | None:
+    """Judge by Nsight Compute's Speed Of Light, where the counts cannot or would contradict it.
+
+    The percentages see pipes and queues that no roof stands for. A kernel cannot take less time
+    than its busiest part was busy, however far below the roofs its counts put it.
+    """
     shares = counts.throughput
-    if "sm" not in shares or "memory" not in shares:
+    # L1's percentage covers only the cycles in which an SM was active, so it can be too high.
+    parts = [part for part in (MEMORY, "dram", "l2", "sm") if part in shares]
+    is_complete = "sm" in shares and MEMORY in shares
+    if not parts:
         return None
-    if shares["sm"] > shares["memory"]:
-        return COMPUTE, shares["sm"]
-    distance = {level: abs(shares[level] - shares["memory"]) for level in LEVELS if level in shares}
-    nearest = min(distance, key=distance.__getitem__, default=None)
-    part = nearest if nearest and distance[nearest] <= _SAME_PERCENTAGE else MEMORY
-    return part, shares["memory"]
+    part = max((MEMORY, "sm") if is_complete else parts, key=shares.__getitem__)
+    busy, least = shares[part], by_counts.least_time_s
+    if by_counts.bound is None:
+        is_needed = is_complete
+    else:
+        is_needed = least is not None and busy > least.value / duration_s + _SAME_SHARE
+    if not is_needed:
+        return None
+
+    busiest = COMPUTE if part == "sm" else part
+    if part == MEMORY:
+        distance = {level: abs(shares[level] - busy) for level in LEVELS if level in shares}
+        nearest = min(distance, key=distance.__getitem__, default=None)
+        busiest = nearest if nearest and distance[nearest] <= _SAME_PERCENTAGE else MEMORY
+    if_idle = (TOO_SHORT if is_short else LATENCY) if is_complete else None
+    least_time_s = Estimate(busy * duration_s, "exact" if is_complete else "lower_limit")
+    bound = busiest if busy >= BUSY else if_idle
+    return RoofVerdict(bound, busiest, least_time_s, judged_by="percentages")
 
 
 def in_the_other_model(counts: Launch, launches: int, finder: RoofFinder) -> RoofVerdict:
@@ -148,7 +166,10 @@ def _by_counts(
         return RoofVerdict(None, tightest, at_least, gap), math.inf
     tightest_at_most, longest_s = _tightest({key: time.longest_s for key, time in times.items()})
     doubted = tuple(key for key, time in times.items() if time.longest_s > shortest_s)
-    gap = _doubtful_count(counts, doubted, is_cached) if longest_s > shortest_s else None
+    # The cache does not matter to a kernel whose arithmetic takes far longer than all its traffic.
+    is_compute_heavy = is_cached and times["dram"].longest_s * _CLEARLY_LONGER < longest_s
+    cache_matters = is_cached and not is_compute_heavy
+    gap = _doubtful_count(counts, doubted, cache_matters) if longest_s > shortest_s else None
 
     # A projection's least time stays true if a cache or a lower clock adds to it.
     if longest_s == shortest_s or (finder.is_projection and not gap):
@@ -166,9 +187,12 @@ def _by_counts(
     # An upper limit says something only if it is below the real time. One from shapes can be far
     # too high, and must not look like a share near the roof.
     most_s = duration_s * (NEAR_THE_ROOF if counts.bytes_source == "shapes" else 1)
-    if gap == "inexact_counts" and longest_s <= most_s:
-        at_most = Estimate(longest_s, "upper_limit")
-        return RoofVerdict(None, tightest_at_most, at_most, gap), longest_s
+    if gap == "inexact_counts" and longest_s <= duration_s:
+        # Even its most traffic would take under half of its time, so memory does not bound it.
+        bound = tightest_at_most if is_compute_heavy else None
+        at_most = Estimate(longest_s, "upper_limit") if longest_s <= most_s else None
+        if bound or at_most:
+            return RoofVerdict(bound, tightest_at_most, at_most or at_least, gap), longest_s
     # The arithmetic of a streaming operator gives a limit too low to be of use.
     if gap == "fits_in_l2" and shortest_s < duration_s * _FAR_BELOW:
         at_least = None
