@@ -121,6 +121,7 @@ from gpufacts._profiles.launch import Launch as Launch
 from gpufacts._profiles.launch import Profile as Profile
 from gpufacts._profiles.timeline.counting import UncountedCause as UncountedCause
 from gpufacts._profiles.timeline.events import WorkCategory as WorkCategory
+from gpufacts._profiles.timeline.skipped import SkippedInput as SkippedInput
 from gpufacts._render.result import Result as Result
 from gpufacts._roofline.api import RooflineSource as RooflineSource
 from gpufacts._roofline.api import roofline as roofline

@@ -183,11 +183,12 @@ def test_a_gather_of_repeated_rows_is_an_upper_limit(judged):
     assert "from cache" in fast.not_judged
 
 
-@pytest.mark.parametrize(("us", "passes"), [(600, 3), (470, None), (360, 2)])
+@pytest.mark.parametrize(("us", "passes"), [(600, None), (470, None), (360, 2)])
 def test_x_times_x_is_concluded_only_where_l2_cannot_explain_the_speed(judged, us, passes):
     """DRAM needs 480 us for three passes, and L2 could hide 31 us of that."""
     operator = judged("aten::mul", tensor(N), tensor(N), us=us)
     assert operator.total_bytes == (passes and passes * 2 * N)
+    assert operator.bounds("total_bytes") == (None if passes else (2 * 2 * N, 3 * 2 * N))
 
 
 def test_adam_passes_the_gradient_twice(judge):

@@ -110,9 +110,9 @@ def test_each_operator_against_the_counters(operators, traces, range_name, name,
         flops = operator.estimate("total_flops").value / operator.calls
         assert flops == pytest.approx(hardware, rel=0.035 if "causal" in shape else 1e-9)
     else:
-        assert operator.total_bytes / operator.calls == pytest.approx(
-            float(row["dram_bytes"]), rel=0.05
-        )
+        # The add was of two tensors, which its shapes do not show.
+        moved = operator.bounds("total_bytes")[1] if range_name == "add" else operator.total_bytes
+        assert moved / operator.calls == pytest.approx(float(row["dram_bytes"]), rel=0.05)
 
 
 @pytest.mark.parametrize(

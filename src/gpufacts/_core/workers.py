@@ -2,7 +2,11 @@
 
 import os
 import signal
+import threading
+from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
+from typing import Any
 
 # Each worker holds one whole file, so their number bounds the memory.
 _MOST_WORKERS = 8
@@ -19,14 +23,39 @@ def worker_count() -> int:
     return min(cores or 1, _MOST_WORKERS)
 
 
-def process_pool(workers: int, start_method: str | None = None) -> Executor:
-    """A pool whose workers leave Ctrl-C for the parent to report."""
+@contextmanager
+def process_pool(workers: int, start_method: str | None = None) -> Iterator[Executor]:
+    """A pool whose workers end at once if this process fails, is interrupted or is killed."""
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
-    return ProcessPoolExecutor(
-        workers,
-        mp_context=get_context(start_method),
-        initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_IGN),
-    )
+    with ProcessPoolExecutor(workers, get_context(start_method), _follow_parent) as pool:
+        try:
+            yield pool
+        except BaseException:
+            _kill_workers(pool)
+            raise
+
+
+def _kill_workers(pool: Any) -> None:
+    """Shutting down would wait for each file in hand. Python has kill_workers only from 3.14."""
+    for worker in list(pool._processes.values()):
+        worker.kill()
+    # Otherwise the pool waits for ever for the rest of a result that was half sent.
+    pool._result_queue._writer.close()
+
+
+def _follow_parent() -> None:
+    from multiprocessing import parent_process
+
+    def exit_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    # The parent reports Ctrl-C. A forked worker must not run the parent's other handlers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    threading.Thread(target=exit_with_parent, daemon=True).start()

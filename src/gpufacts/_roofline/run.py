@@ -87,7 +87,11 @@ class JudgedRun:
     def _time_at_stake(self, at: int) -> Estimate | None:
         """The saving. Where counts are missing, its upper limit is too loose to rank or sum."""
         verdict = self._verdicts[at]
-        stake = saving(self.rows[at].counts, verdict, self.finder)
+        counts = self.rows[at].counts
+        if counts.bytes_spread and verdict.bound == "dram" and (least := verdict.least_time_s):
+            sure_s = (counts.duration_s or 0) - least.value * counts.bytes_spread
+            return Estimate(max(sure_s, 0.0), "lower_limit")
+        stake = saving(counts, verdict, self.finder)
         return None if verdict.gap and stake and stake.accuracy == "upper_limit" else stake
 
     def _priority(self, at: int) -> tuple[bool, float, float]:

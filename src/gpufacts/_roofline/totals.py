@@ -102,7 +102,7 @@ def _sums(launches: Sequence[Launch], counts: Sequence[int]) -> tuple[dict[str, 
 def _in_common(launches: Sequence[Launch]) -> dict[str, Any]:
     """The fields that describe the kernel, where its launches agree on them."""
     fields: dict[str, Any] = {}
-    for field in ("name", "detail", *SHAPE):
+    for field in ("name", "detail", "bytes_spread", *SHAPE):
         values = set(_column(launches, field))
         fields[field] = values.pop() if len(values) == 1 else None
     used = set(_column(launches, "used_tensor_cores"))

@@ -158,6 +158,8 @@ def _by_counts(
         return RoofVerdict(bound, tightest, at_least, may_be_tighter=doubted), longest_s
 
     # From here on, a count is only a limit.
+    if counts.bytes_spread and gap == "inexact_counts":
+        return RoofVerdict(tightest, tightest, at_least, gap), longest_s
     has_open_flops = counts.bytes_source == "shapes" and counts.flops_accuracy != "exact"
     if has_open_flops and tightest_at_most == "dram":
         # Attention over unknown lengths has no known intensity, so DRAM is no target for it.
@@ -213,7 +215,7 @@ def _missing(
         return "no_dram_bytes"
     if absent_roofs(times):
         return "no_roof"
-    if "lower_limit" in (counts.flops_accuracy, counts.bytes_accuracy):
+    if "lower_limit" in (counts.flops_accuracy, counts.bytes_accuracy) and not counts.bytes_spread:
         return "inexact_counts"
     return None if times else "no_work"
 

@@ -123,6 +123,8 @@ def _allow_for_fp16_accumulation(
 def _memory_time(level: str, moved: float, counts: Launch, finder: RoofFinder) -> RoofTime:
     roof = finder.at(level, counts)
     time = _time(moved, roof, counts.bytes_accuracy)
+    if counts.bytes_spread:
+        time = time._replace(longest_s=_time(moved * counts.bytes_spread, roof).longest_s)
     if level == "l2" and roof and roof.origin == "measured" and finder.overcounts_l2(counts):
         time = time._replace(shortest_s=time.shortest_s / _MOST_L2_OVERCOUNT)
     if roof is None and level != "dram":

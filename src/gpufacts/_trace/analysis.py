@@ -15,9 +15,8 @@ from gpufacts._roofline.roofs import GpuRoofs
 from gpufacts._roofline.which_gpu import choose_gpu
 from gpufacts._trace.advice.evidence import StepEvidence
 from gpufacts._trace.advice.rules import advise
-from gpufacts._trace.collectives import stragglers_among
 from gpufacts._trace.projection import project
-from gpufacts._trace.records import STEP_PARTS, TraceOperator, UncountedTime
+from gpufacts._trace.records import IDLE_PARTS, STEP_PARTS, TraceOperator, UncountedTime
 from gpufacts._trace.result import Trace
 from gpufacts._trace.run import TracedRun
 
@@ -33,29 +32,32 @@ def analyse_run(
 ) -> Trace:
     sources = (*run.files, *(baseline.files if baseline else ()), *other_inputs)
     named = None if run.operators.no_roofs_reason else named
-    roofline = _roofline(run, named, baseline, sources)
+    compares = baseline is not None and bool(baseline.step_count) == bool(run.step_count)
+    roofline = _roofline(run, named, baseline if compares else None, sources)
     # Utilisation and advice are about the GPU that it ran on.
     as_run = analyse(run.operators.profile()) if roofline.what_if_from else roofline
     operators = _operators(run, roofline)
     operators_as_run = operators if as_run is roofline else _operators(run, as_run)
 
     weights = [times.periods for times in run.ranks.values()]
-    waiting = run.collectives.waiting()
-    ranks = {
-        key: replace(times.rank, waiting_s=waiting[key].seconds if key in waiting else None)
-        for key, times in run.ranks.items()
-    }
+    world_size = len(run.ranks) + run.skipped.missing_ranks
+    waiting = run.collectives.waiting(world_size)
+    ranks = {key: replace(times.rank, waiting=waiting.get(key)) for key, times in run.ranks.items()}
     step_s = fmean([rank.step_s for rank in ranks.values()], weights)
     breakdown = {
         part: fmean([rank.breakdown[part] for rank in ranks.values()], weights)
         for part in STEP_PARTS
     }
-    stragglers = stragglers_among(waiting, step_s * fmean(weights))
+    stragglers = []
+    # A rank that is missing may be the one that all the others wait for.
+    if not run.skipped.missing_ranks:
+        stragglers = run.collectives.stragglers(world_size, step_s * fmean(weights))
+    idle_s = sum(breakdown[part] for part in IDLE_PARTS if part != "idle_other")
     evidence = StepEvidence(run, operators_as_run, as_run.gpu, breakdown, ranks, stragglers)
     return Trace(
         name=run.name,
         gpu=as_run.gpu,
-        step_count=max(times.step_count for times in run.ranks.values()),
+        step_count=run.step_count,
         step_s=step_s,
         breakdown=breakdown,
         flops_utilisation=_flops_utilisation(run, operators_as_run, step_s),
@@ -65,11 +67,14 @@ def analyse_run(
         advice=advise(evidence),
         ranks=tuple(ranks[key] for key in sorted(ranks)),
         straggler=ranks[stragglers[0]].rank if stragglers else None,
-        collectives=run.collectives.collectives(len(ranks)),
+        collectives=run.collectives.collectives(len(ranks), world_size),
         roofline=roofline,
         baseline=analyse_run(baseline, named) if baseline else None,
-        projection=project(as_run, roofline, step_s, run.periods),
-        notes=tuple(_notes(run, roofline, operators)),
+        projection=project(
+            as_run, roofline, step_s, run.periods, run.projected_s / run.periods, idle_s
+        ),
+        skipped=run.skipped,
+        notes=tuple(_notes(run, baseline, roofline, operators)),
         total_steps=run.periods,
         sources=sources,
     )
@@ -118,7 +123,7 @@ def _flops_utilisation(
     run_s = step_s * run.periods
     if not at_peak_s or at_peak_s > run_s:
         return None
-    is_exact = unknown_s <= _NEGLIGIBLE * run_s
+    is_exact = unknown_s <= _NEGLIGIBLE * run_s and not run.skipped.lost_kernels
     return Estimate(at_peak_s / run_s, "exact" if is_exact else "lower_limit")
 
 
@@ -144,8 +149,15 @@ def _uncounted(run: TracedRun) -> tuple[UncountedTime, ...]:
     return tuple(sorted(parts, key=lambda part: -part.fraction))
 
 
-def _notes(run: TracedRun, roofline: Roofline, operators: Sequence[TraceOperator]) -> Iterator[str]:
+def _notes(
+    run: TracedRun,
+    baseline: TracedRun | None,
+    roofline: Roofline,
+    operators: Sequence[TraceOperator],
+) -> Iterator[str]:
     yield from run.notes
+    if baseline:
+        yield from (f"In the baseline: {note}" for note in baseline.notes)
     if run.operators.no_roofs_reason:
         yield f"No roofs apply: {run.operators.no_roofs_reason}."
     elif any(operator.kernel.verdict.gap == "no_roof" for operator in operators):

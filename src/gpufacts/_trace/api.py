@@ -10,7 +10,7 @@ from typing import Any
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
 from gpufacts._machine.find import GpuSpec, find_gpu
-from gpufacts._profiles.timeline.files import trace_files
+from gpufacts._profiles.timeline.files import TraceFiles, trace_files
 from gpufacts._trace.analysis import analyse_run
 from gpufacts._trace.live import TorchProfile, exported
 from gpufacts._trace.result import Trace
@@ -44,7 +44,7 @@ def trace(
     return analyse_run(_run_of(source, read), named, earlier, inputs)
 
 
-def _run_of(source: TraceSource, read: Callable[[str, list[str]], TracedRun]) -> TracedRun:
+def _run_of(source: TraceSource, read: Callable[[str, TraceFiles], TracedRun]) -> TracedRun:
     if isinstance(source, TorchProfile):
         return _live_run(source, read)
     paths: list[Any] = [source]
@@ -60,10 +60,10 @@ def _run_of(source: TraceSource, read: Callable[[str, list[str]], TracedRun]) ->
     return read(os.fspath(paths[0]) + more, files)
 
 
-def _live_run(profile: TorchProfile, read: Callable[[str, list[str]], TracedRun]) -> TracedRun:
+def _live_run(profile: TorchProfile, read: Callable[[str, TraceFiles], TracedRun]) -> TracedRun:
     with exported(profile) as (path, is_the_only_copy):
         try:
-            run = read(_LIVE_NAME, [path])
+            run = read(_LIVE_NAME, TraceFiles([path], []))
         except InputError as error:
             raise InputError(str(error).replace(path, _LIVE_NAME)) from None
     if is_the_only_copy:

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from gpufacts._trace.seconds import SecondsBy
 
 # If more of the GPU's work than this was launched outside the steps, they do not describe the run.
 _MOST_OUTSIDE_STEPS = 0.02
+# A last step with more of an earlier one's work than this counts as whole.
+_NEARLY_WHOLE = 0.9
 
 
 class StepTimes(NamedTuple):
@@ -26,12 +29,16 @@ class StepTimes(NamedTuple):
     # Seconds from `start` to `end`.
     breakdown: dict[StepPart, float]
     culprits: IdleCulprits
+    # When the last step ended on the CPU.
+    cpu_end: float
+    # A last step that the recording cut short. What it launched belongs to no step.
+    unfinished: HostRange | None
 
 
 def step_times(timeline: Timeline) -> StepTimes:
     activities, numbers = timeline.activities, timeline.host.step_numbers
     busy = list(_busy_intervals(activities))
-    marks, edges, is_covered = _steps(timeline)
+    marks, edges, is_covered, unfinished = _steps(timeline)
     start, end = activities[0].start, max(activity.end for activity in activities)
     if is_covered:
         start, end = edges[0], edges[-1]
@@ -54,11 +61,13 @@ def step_times(timeline: Timeline) -> StepTimes:
             else _sum_between([start, end], intervals)[0]
         ),
         culprits=idle.culprits,
+        cpu_end=marks[-1].end if is_covered else start,
+        unfinished=unfinished if is_covered else None,
     )
 
 
-def _steps(timeline: Timeline) -> tuple[list[HostRange], list[float], bool]:
-    """The steps, the times between them on the GPU, and whether they cover the work.
+def _steps(timeline: Timeline) -> tuple[list[HostRange], list[float], bool, HostRange | None]:
+    """The steps, their edges on the GPU, whether they cover the work, and an unfinished one.
 
     The GPU runs behind the CPU, so a step ends when the last work that it launched does.
     """
@@ -66,9 +75,10 @@ def _steps(timeline: Timeline) -> tuple[list[HostRange], list[float], bool]:
     marks = [span for span in host.all_ranges() if span.name in host.step_numbers]
     marks.sort(key=lambda mark: mark.start)
     starts = [mark.start for mark in marks]
-    # These two are by the step's index in `marks`.
+    # These three are by the step's index in `marks`.
     work: SecondsBy[int] = SecondsBy()
     work_ends: dict[int, float] = {}
+    launched: dict[int, list[Activity]] = defaultdict(list)
     first_start, launched_s, outside_s = None, 0.0, 0.0
     for activity in timeline.activities:
         if not (launch := activity.launch):
@@ -79,16 +89,20 @@ def _steps(timeline: Timeline) -> tuple[list[HostRange], list[float], bool]:
             outside_s += activity.duration
             continue
         work[step] += activity.duration
+        launched[step].append(activity)
         work_ends[step] = max(work_ends.get(step, -math.inf), activity.end)
         if first_start is None:
             first_start = activity.start
     if first_start is None:
-        return [], [], False
+        return [], [], False, None
 
     # The profiler opens one more step than was run. It holds whatever follows the loop.
-    last = len(marks) - 1
+    last, unfinished = len(marks) - 1, None
     if work.get(last, math.inf) < _MOST_OUTSIDE_STEPS * sum(work.values()) / len(work):
         outside_s += work.pop(last)
+    if _is_last_unfinished([(launched[step], work[step]) for step in sorted(work)]):
+        unfinished = marks[max(work)]
+        del work[max(work)]
     kept = range(min(work), max(work) + 1)
     # The first step begins once the work that was queued before it has run.
     backlog = [activity.end for activity in timeline.activities if activity.start < first_start]
@@ -96,7 +110,31 @@ def _steps(timeline: Timeline) -> tuple[list[HostRange], list[float], bool]:
     for step in kept:
         edges.append(max(edges[-1], marks[step].end, work_ends.get(step, edges[-1])))
     is_covered = outside_s <= _MOST_OUTSIDE_STEPS * launched_s
-    return [marks[step] for step in kept], edges, is_covered
+    return [marks[step] for step in kept], edges, is_covered, unfinished
+
+
+def _is_last_unfinished(steps: Sequence[tuple[list[Activity], float]]) -> bool:
+    """Each step is what it launched, and the time of that.
+
+    A step that is only faster or smaller than the others still launches as many kernels.
+    """
+    *earlier, (last, last_s) = steps
+    if not earlier:
+        return False
+    # The recording may have begun in the middle of the first step.
+    whole = earlier[1:] or earlier
+    if any(len(last) >= len(work) or last_s > _NEARLY_WHOLE * work_s for work, work_s in whole):
+        return False
+    before = earlier[-1][0]
+    if _names_by_launch(last) == _names_by_launch(before)[: len(last)]:
+        return True
+    # It is then what followed the loop, if the steps before it agree on what a step launches.
+    return len(earlier) > 1 and len(before) == len(earlier[-2][0]) > 2 * len(last)
+
+
+def _names_by_launch(work: Sequence[Activity]) -> list[str]:
+    in_order = sorted(work, key=lambda activity: (activity.launch or activity).start)
+    return [activity.name for activity in in_order]
 
 
 def _busy_intervals(activities: Sequence[Activity]) -> Iterator[Interval]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
-from gpufacts._core.estimate import Estimate
+from gpufacts._core.estimate import OPPOSITE, Accuracy, Estimate
 from gpufacts._profiles.timeline.events import Activity, Message
 from gpufacts._trace.breakdown import StepTimes
 from gpufacts._trace.records import RankKey, TraceCollective
@@ -78,6 +78,10 @@ class _Matched:
     # Each rank's time in the whole sequence.
     of_rank: dict[RankKey, float] = field(default_factory=dict)
 
+    def is_whole(self, world_size: int) -> bool:
+        """Whether every rank that took part was read. Older traces give no group's size."""
+        return len(self.of_rank) >= (self.messages[0].group_size or world_size)
+
 
 @dataclass
 class _Sums:
@@ -88,17 +92,20 @@ class _Sums:
     transfer_s: float = 0.0
     # The fewest ranks that any one call was seen on.
     fewest_ranks: float = math.inf
+    # Whether each call was seen on all its ranks. One that is missing may have joined last.
+    is_whole: bool = True
 
-    def add(self, ranks: int, shortest_s: float, summed_s: float) -> None:
+    def add(self, ranks: int, shortest_s: float, summed_s: float, *, is_whole: bool) -> None:
+        self.is_whole &= is_whole
         self.calls += ranks
         self.duration_s += summed_s
         self.transfer_s += ranks * shortest_s
         self.fewest_ranks = min(self.fewest_ranks, ranks)
 
 
-class RankWait(NamedTuple):
+class _RankWait(NamedTuple):
     seconds: float
-    # The collectives that could be matched with another rank's.
+    # The collectives that it waited in.
     calls: int
 
 
@@ -114,7 +121,7 @@ class CollectiveMatcher:
             if key[0] == _NO_GROUP:
                 for message, time in zip(messages, seconds, strict=True):
                     sums = self._point_to_point[_of_any_group(message)]
-                    sums.add(ranks=1, shortest_s=time, summed_s=time)
+                    sums.add(ranks=1, shortest_s=time, summed_s=time, is_whole=False)
                 continue
             # Ranks whose calls differ were not recorded over the same span, and stay apart.
             identity = key, tuple(map(_same_on_every_rank, messages))
@@ -125,27 +132,46 @@ class CollectiveMatcher:
             matched.summed = [a + b for a, b in zip(matched.summed, seconds, strict=True)]
             matched.of_rank[rank] = sum(seconds)
 
-    def waiting(self) -> dict[RankKey, RankWait]:
+    def waiting(self, world_size: int) -> dict[RankKey, Estimate]:
         """For each rank that has a matched collective."""
-        waits: dict[RankKey, RankWait] = {}
-        for matched in self._matched.values():
-            if len(matched.of_rank) < 2:
-                continue
-            transfer = sum(matched.shortest)
-            for rank, seconds in matched.of_rank.items():
-                so_far, calls = waits.get(rank, (0.0, 0))
-                waits[rank] = RankWait(so_far + seconds - transfer, calls + len(matched.messages))
-        return waits
+        partial = self._in_partial_groups(world_size)
+        return {
+            rank: Estimate(wait.seconds, "lower_limit" if rank in partial else "exact")
+            for rank, wait in _waits(self._matched.values()).items()
+        }
 
-    def collectives(self, ranks: int) -> tuple[TraceCollective, ...]:
+    def stragglers(self, world_size: int, run_s: float) -> list[RankKey]:
+        """Only whole groups show who is last, and every rank must be in one."""
+        waits = _waits(each for each in self._matched.values() if each.is_whole(world_size))
+        is_known = self._in_partial_groups(world_size) <= waits.keys()
+        return _stragglers_among(waits, run_s) if is_known else []
+
+    def _in_partial_groups(self, world_size: int) -> set[RankKey]:
+        partial = (each for each in self._matched.values() if not each.is_whole(world_size))
+        return {rank for matched in partial for rank in matched.of_rank}
+
+    def collectives(self, ranks: int, world_size: int) -> tuple[TraceCollective, ...]:
         """Longest first."""
         sums = defaultdict(_Sums, self._point_to_point)
         for matched in self._matched.values():
             calls = zip(matched.messages, matched.shortest, matched.summed, strict=True)
+            seen_on, is_whole = len(matched.of_rank), matched.is_whole(world_size)
             for message, shortest, summed in calls:
-                sums[_of_any_group(message)].add(len(matched.of_rank), shortest, summed)
+                sums[_of_any_group(message)].add(seen_on, shortest, summed, is_whole=is_whole)
         collectives = [_collective(message, total, ranks) for message, total in sums.items()]
         return tuple(sorted(collectives, key=lambda collective: -collective.duration_s))
+
+
+def _waits(sequences: Iterable[_Matched]) -> dict[RankKey, _RankWait]:
+    waits: dict[RankKey, _RankWait] = {}
+    for matched in sequences:
+        if len(matched.of_rank) < 2:
+            continue
+        transfer = sum(matched.shortest)
+        for rank, seconds in matched.of_rank.items():
+            so_far, calls = waits.get(rank, (0.0, 0))
+            waits[rank] = _RankWait(so_far + seconds - transfer, calls + len(matched.messages))
+    return waits
 
 
 def _same_on_every_rank(message: Message) -> tuple[str, int | None]:
@@ -159,19 +185,20 @@ def _of_any_group(message: Message) -> Message:
 
 def _collective(message: Message, sums: _Sums, ranks: int) -> TraceCollective:
     is_split = sums.fewest_ranks > 1
+    at_least: Accuracy = "exact" if is_split and sums.is_whole else "lower_limit"
+    waiting_s = max(sums.duration_s - sums.transfer_s, 0.0)
     bandwidth = None
     if message.bytes and sums.transfer_s and (factor := _bus_factor(message)):
         gbs = message.bytes * factor * sums.calls / sums.transfer_s / 1e9
-        has_all = is_split and sums.fewest_ranks >= message.group_size
-        bandwidth = Estimate(gbs, "exact" if has_all else "lower_limit")
+        bandwidth = Estimate(gbs, at_least)
     return TraceCollective(
         name=message.name,
         bytes=message.bytes,
         group_size=message.group_size or None,
         calls=sums.calls / ranks,
         duration_s=sums.duration_s / ranks,
-        transfer_s=sums.transfer_s / ranks if is_split else None,
-        waiting_s=max(sums.duration_s - sums.transfer_s, 0.0) / ranks if is_split else None,
+        transfer=Estimate(sums.transfer_s / ranks, OPPOSITE[at_least]) if is_split else None,
+        waiting=Estimate(waiting_s / ranks, at_least) if is_split else None,
         bus_bandwidth_gbs=bandwidth,
     )
 
@@ -189,7 +216,7 @@ def _bus_factor(message: Message) -> float | None:
     return _CROSSINGS[kind] * (size - 1) / size if kind in _CROSSINGS and size else None
 
 
-def stragglers_among(waits: Mapping[RankKey, RankWait], run_s: float) -> list[RankKey]:
+def _stragglers_among(waits: Mapping[RankKey, _RankWait], run_s: float) -> list[RankKey]:
     """The ranks that the others wait for, latest first. They hardly wait themselves."""
     if len(waits) < 2:
         return []

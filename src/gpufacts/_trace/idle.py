@@ -1,10 +1,10 @@
 """Why the GPU had nothing to run."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from gpufacts._profiles.timeline.events import CudaCall, Timeline, outwards
+from gpufacts._profiles.timeline.events import CudaCall, EnclosingRange, Timeline
 from gpufacts._trace.records import StepPart
 from gpufacts._trace.seconds import SecondsBy
 
@@ -40,13 +40,8 @@ class IdleTime:
         self._activities, self._host = timeline.activities, timeline.host
         self._start, self._end = start, end
         host = timeline.host
-        blocking = set(filter(_is_blocking, {call.name for call in host.calls.values()}))
-        # Background threads wait on events all the time, and hold up no launch.
-        threads = {activity.launch.thread for activity in self._activities if activity.launch}
-        self._syncs = [
-            call for call in host.calls.values() if call.name in blocking and call.thread in threads
-        ]
-        self._syncs.sort(key=lambda call: call.end)
+        threads = _launching_threads(timeline)
+        self._syncs = blocking_calls(timeline)
         self._sync_ends = [call.end for call in self._syncs]
         self._loads = sorted(
             (span.start, span.end)
@@ -55,6 +50,10 @@ class IdleTime:
             if span.name.startswith(_DATA_LOADER)
         )
         self._load_ends = [end for _, end in self._loads]
+        steps = host.step_numbers
+        self._operator = EnclosingRange(lambda span: span.name.startswith("aten::"), outermost=True)
+        self._phase = EnclosingRange(lambda span: span.name not in steps, outermost=True)
+        self._place = EnclosingRange(lambda span: span.name not in steps)
         self.culprits = IdleCulprits(syncs=SecondsBy(), stalls=SecondsBy(), phases=SecondsBy())
 
     def intervals(self, first: float, last: float) -> Iterator[Interval]:
@@ -90,18 +89,17 @@ class IdleTime:
 
     def _charge_sync(self, piece: Interval, sync: CudaCall) -> None:
         if seconds := self._within_steps(piece):
-            names = [span.name for span in outwards(self._host.around(sync))]
-            operators = [name for name in names if name.startswith("aten::")]
-            self.culprits.syncs[operators[-1] if operators else sync.name] += seconds
+            operator = self._operator.of(self._host.around(sync))
+            self.culprits.syncs[(operator or sync).name] += seconds
 
     def _charge_cpu(self, piece: Interval, launch: CudaCall) -> None:
         if seconds := self._within_steps(piece):
             inner = self._host.innermost(launch.thread, (piece.start + piece.end) / 2)
-            steps = self._host.step_numbers
-            names = [span.name for span in outwards(inner) if span.name not in steps]
-            self.culprits.phases[names[-1] if names else _OUTSIDE_OPERATORS] += seconds
+            phase = self._phase.of(inner)
+            self.culprits.phases[phase.name if phase else _OUTSIDE_OPERATORS] += seconds
             if seconds >= _STALL_S:
-                self.culprits.stalls[names[0] if names else _OUTSIDE_OPERATORS] += seconds
+                place = self._place.of(inner)
+                self.culprits.stalls[place.name if place else _OUTSIDE_OPERATORS] += seconds
 
     def _within_steps(self, piece: Interval) -> float:
         return max(min(piece.end, self._end) - max(piece.start, self._start), 0.0)
@@ -114,6 +112,19 @@ class IdleTime:
             yield Interval(load_start, load_end, "idle_data")
             start, index = load_end, index + 1
         yield Interval(start, end, part)
+
+
+def blocking_calls(timeline: Timeline) -> list[CudaCall]:
+    """The calls in which the CPU waited for the GPU, in the order that they ended."""
+    calls, threads = timeline.host.calls.values(), _launching_threads(timeline)
+    blocking = set(filter(_is_blocking, {call.name for call in calls}))
+    syncs = (call for call in calls if call.name in blocking and call.thread in threads)
+    return sorted(syncs, key=lambda call: call.end)
+
+
+def _launching_threads(timeline: Timeline) -> set[Hashable]:
+    """Background threads wait on events all the time, and hold up no launch."""
+    return {activity.launch.thread for activity in timeline.activities if activity.launch}
 
 
 def _is_blocking(call: str) -> bool:

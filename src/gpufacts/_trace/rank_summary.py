@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpufacts._core.gpu import Gpu
-from gpufacts._profiles.timeline.events import Timeline
+from gpufacts._profiles.timeline.events import Activity, Timeline
 from gpufacts._profiles.timeline.linking import operator_calls
 from gpufacts._profiles.timeline.totals import OperatorTotals
 from gpufacts._trace.breakdown import step_times
 from gpufacts._trace.collectives import CollectiveSequence, SequenceKey, collective_sequences
 from gpufacts._trace.patterns import Patterns, find_patterns
+from gpufacts._trace.projection import projected_s
 from gpufacts._trace.records import STEP_PARTS, TraceRank
 from gpufacts._trace.seconds import SecondsBy
 
@@ -67,12 +68,21 @@ class RankSummary(NamedTuple):
     operators: OperatorTotals
     sequences: dict[SequenceKey, CollectiveSequence]
     patterns: Patterns
+    # The time of all its steps on the GPU that was named.
+    projected_s: float
+    # The number of a last step that was cut short, and left out.
+    unfinished_step: int | None
 
 
 def summarise(gpu: Gpu | None, timeline: Timeline) -> RankSummary:
     calls = operator_calls(timeline)
-    operators = OperatorTotals.of(timeline, calls, gpu)
     times = step_times(timeline)
+    activities, cut = timeline.activities, times.unfinished
+    if cut:
+        # Totals are divided by the number of steps, so they must not hold a part of another.
+        calls = [call for call in calls if _launch_time(call.activities[0]) < cut.start]
+        activities = [activity for activity in activities if _launch_time(activity) < cut.start]
+    operators = OperatorTotals.of(timeline, calls, gpu)
     periods = times.step_count or 1
     kernels = timeline.kernels
     collectives = [kernel for kernel in kernels if kernel.category == "communication"]
@@ -91,12 +101,20 @@ def summarise(gpu: Gpu | None, timeline: Timeline) -> RankSummary:
     )
     patterns = find_patterns(
         [call for call in calls if call.activities[0].start >= times.start],
-        [activity for activity in timeline.activities if activity.start >= times.start],
+        [activity for activity in activities if activity.start >= times.start],
     )
     patterns.syncs, patterns.stalls = times.culprits.syncs, times.culprits.stalls
     return RankSummary(
         times=RankTimes(rank, times.step_count, times.culprits.phases),
         operators=operators,
-        sequences=collective_sequences(collectives, times),
+        sequences=collective_sequences(
+            (activity for activity in activities if activity.category == "communication"), times
+        ),
         patterns=patterns,
+        projected_s=projected_s(timeline, calls, operators, times, gpu),
+        unfinished_step=timeline.host.step_numbers[cut.name] if cut else None,
     )
+
+
+def _launch_time(activity: Activity) -> float:
+    return (activity.launch or activity).start

@@ -80,9 +80,11 @@ class TraceRank:
     busy_s: float
     # The sum of the lengths of the kernels that communicate.
     communication_s: float
-    # The part of that spent waiting for other ranks, where their traces show it.
-    waiting_s: float | None = None
-    # Of the kernel time that is not communication, the share whose work is known exactly.
+    # The part of that spent waiting for other ranks, where their traces show it. It is a lower
+    # limit unless they show every rank of each collective.
+    waiting: Estimate | None = None
+    # Of the kernel time that is not communication, the share whose work is counted: exactly, or
+    # between two bounds where its inputs may be one tensor.
     counted_fraction: float | None
     # Empty if the trace marks none.
     steps: tuple[TraceStep, ...]
@@ -90,6 +92,11 @@ class TraceRank:
     step_s: float
     # Seconds for each part. They add up to `step_s`.
     breakdown: Mapping[StepPart, float]
+
+    @property
+    def waiting_s(self) -> float | None:
+        """`waiting`, where it is exact."""
+        return exact(self.waiting)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, repr=False)
@@ -110,7 +117,7 @@ class TraceOperator:
     calls: int
     # The sum of its kernels' lengths.
     duration_s: float
-    # Why its work is not known exactly; None if it is.
+    # Why its work is absent or only an upper limit; None if it is counted.
     uncounted_cause: UncountedCause | None
     # Its row of the roofline.
     kernel: RooflineKernel
@@ -182,11 +189,27 @@ class TraceOperator:
         if figure == "bandwidth_gbs" and self.kernel.fits_in_l2:
             # The roofline leaves it out, since it is not known to be DRAM's bandwidth.
             moved = self.estimate("total_bytes")
-            return divided(moved, self.duration_s, 1e-9) if exact(moved) else None
+            is_bounded = exact(moved) or self.kernel.counts.bytes_spread
+            return divided(moved, self.duration_s, 1e-9) if is_bounded else None
         if figure in ("total_flops", "flops_per_s"):
             return estimate if estimate and estimate.value else None
         is_about_the_roof = figure in ("fraction_of_roof", "least_time_s", "saving_s")
         return None if is_about_the_roof and self.beats_rated_roof else estimate
+
+    def bounds(self, figure: str) -> tuple[float, float] | None:
+        """The least and the most that a figure can be, where the trace has two readings.
+
+        Shapes cannot tell x * x from x * y, which moves half as much again.
+        """
+        spread, known = self.kernel.counts.bytes_spread, self.estimate(figure)
+        if not (spread and known) or known.accuracy == "exact":
+            return None
+        if figure == "saving_s":
+            return max(self.duration_s - (self.duration_s - known.value) * spread, 0.0), known.value
+        most = known.value * spread
+        return known.value, min(
+            most, max(known.value, 1.0)
+        ) if figure == "fraction_of_roof" else most
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -202,13 +225,24 @@ class TraceCollective:
     calls: float
     # The sum of its kernels' lengths.
     duration_s: float
-    # The time of the rank that joined each call last, and so did not wait. It needs several ranks.
-    transfer_s: float | None
+    # The time of the rank that joined each call last, and so did not wait. It needs several ranks,
+    # and is an upper limit unless the traces of the whole group were read.
+    transfer: Estimate | None
     # The rest of `duration_s`.
-    waiting_s: float | None
+    waiting: Estimate | None
     # GB/s on the busiest link, as nccl-tests defines it. It is a lower limit unless the traces
     # of the whole group were read, since the time then includes waiting.
     bus_bandwidth_gbs: Estimate | None
+
+    @property
+    def transfer_s(self) -> float | None:
+        """`transfer`, where it is exact."""
+        return exact(self.transfer)
+
+    @property
+    def waiting_s(self) -> float | None:
+        """`waiting`, where it is exact."""
+        return exact(self.waiting)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -244,8 +278,10 @@ class StepProjection:
     gpu: Gpu
     # The time of a step's counted operators at that GPU's roofs. No step there can be shorter.
     least_step_s: float | None
-    # The step if each counted operator's time follows its roof, and the rest takes as long as now.
-    # None if one of them has no roof there, as a BF16 product has none on a V100.
+    # The step if each counted operator's time follows its roof, while the other kernels and the
+    # CPU take as long as now. None if one of them has no roof there, as BF16 has none on a V100.
     estimated_step_s: float | None
     # The share of the step that those operators are today.
     projected_fraction: float
+    # Whether the GPU there would wait for the CPU for much of that step.
+    is_paced_by_cpu: bool = False

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from gpufacts._core.estimate import Estimate
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.jsonform import json_text
+from gpufacts._profiles.timeline.skipped import SkippedInput
 from gpufacts._render.result import Result
 from gpufacts._roofline.result import Roofline
 from gpufacts._trace.records import (
@@ -42,7 +43,8 @@ class Trace(Result):
     # The time that a step's FLOPs would take at their precisions' peaks, over the step's time.
     # Recomputed activations count. It is a lower limit where some products were not counted.
     flops_utilisation: Estimate | None
-    # Of the kernel time that is not communication, the share whose work is known exactly.
+    # Of the kernel time that is not communication, the share whose work is counted: exactly, or
+    # between two bounds where its inputs may be one tensor.
     counted_fraction: float | None
     # The rest of that time, by cause, largest first.
     uncounted: tuple[UncountedTime, ...]
@@ -53,6 +55,7 @@ class Trace(Result):
     # One for each process and GPU that ran kernels.
     ranks: tuple[TraceRank, ...]
     # The rank that the others wait for. Of several, it is the latest, and the advice names all.
+    # None also where that is unknown, as it is while any rank is missing.
     straggler: int | None
     # Longest first.
     collectives: tuple[TraceCollective, ...]
@@ -62,12 +65,20 @@ class Trace(Result):
     baseline: "Trace | None" = None
     # Set where another GPU than the trace's was named. The operators are then judged on that one.
     projection: StepProjection | None = None
+    # What was missing from the input, or left out of the figures.
+    skipped: SkippedInput = field(default_factory=SkippedInput)
     # What a reader must know to trust the result.
     notes: tuple[str, ...] = ()
     # The steps of all ranks together. Divide an operator's total by this for its time in a step.
     total_steps: int = 1
     # The files that it was read from.
     sources: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def comparable_baseline(self) -> "Trace | None":
+        """The baseline, unless only one of the two runs marks its steps."""
+        before = self.baseline
+        return before if before and bool(before.step_count) == bool(self.step_count) else None
 
     def __repr__(self) -> str:
         return (

@@ -7,9 +7,11 @@ from functools import partial
 
 from gpufacts._core.gpu import Gpu
 from gpufacts._profiles.text.source import Progress
+from gpufacts._profiles.timeline.files import TraceFiles
 from gpufacts._profiles.timeline.read import read_run_files
+from gpufacts._profiles.timeline.skipped import SkippedInput, skipped_notes
 from gpufacts._profiles.timeline.totals import OperatorTotals
-from gpufacts._render.text import counted
+from gpufacts._render.text import some_of
 from gpufacts._trace.collectives import CollectiveMatcher
 from gpufacts._trace.patterns import Patterns
 from gpufacts._trace.rank_summary import RankSummary, RankTimes, summarise
@@ -26,7 +28,15 @@ class TracedRun:
     operators: OperatorTotals = field(default_factory=OperatorTotals)
     collectives: CollectiveMatcher = field(default_factory=CollectiveMatcher)
     patterns: Patterns = field(default_factory=Patterns)
+    # The time of the steps on the GPU that was named.
+    projected_s: float = 0.0
+    unfinished_steps: set[int] = field(default_factory=set)
+    skipped: SkippedInput = field(default_factory=SkippedInput)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def step_count(self) -> int:
+        return max(times.step_count for times in self.ranks.values())
 
     @property
     def periods(self) -> int:
@@ -40,32 +50,30 @@ class TracedRun:
         self.collectives.add(key, summary.sequences)
         self.operators.merge(summary.operators)
         self.patterns.merge(summary.patterns)
+        self.projected_s += summary.projected_s
+        if summary.unfinished_step is not None:
+            self.unfinished_steps.add(summary.unfinished_step)
 
 
 def read_run(
     name: str,
-    files: Sequence[str],
+    files: TraceFiles,
     gpu: Gpu | None,
     executor: Executor | None,
     progress: Progress | None,
 ) -> TracedRun:
-    run = TracedRun(name, files)
-    without_kernels = []
-    for file, rank, summaries in read_run_files(files, partial(summarise, gpu), executor, progress):
-        if not summaries:
-            without_kernels.append(file)
-        for summary in summaries:
-            run.add(file, rank, summary)
-    if without_kernels:
-        run.notes.append(
-            f"Left out {counted(len(without_kernels), 'file')} with no GPU kernel, such as "
-            f"{without_kernels[0]}."
-        )
+    run = TracedRun(name, files.traces)
+    run.skipped = read_run_files(files, partial(summarise, gpu), run.add, executor, progress)
+    # A trace's summary says how many of its ranks were read.
+    run.notes += skipped_notes(replace(run.skipped, missing_ranks=0))
+    if run.unfinished_steps:
+        numbers = some_of(sorted(run.unfinished_steps), most=3)
+        run.notes.append(f"Left out step {numbers}: the recording ends before a whole step ran.")
     whole_traces = {key: times for key, times in run.ranks.items() if not times.step_count}
     if any(times.rank.steps for times in whole_traces.values()):
         run.notes.append("Much of the work lies outside the marked steps, so all of it is shown.")
     # A rank's whole trace cannot be averaged with the single steps of the others.
-    if steps := max(times.step_count for times in run.ranks.values()):
+    if steps := run.step_count:
         for key, times in whole_traces.items():
             run.ranks[key] = times.spread_over(len(times.rank.steps) or steps)
     return run

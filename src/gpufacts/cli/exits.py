@@ -35,6 +35,8 @@ def clean_exit() -> Iterator[None]:
         _leave(INTERRUPTED)
     except BrokenPipeError:
         _leave(CLOSED_PIPE)
+    except MemoryError:
+        _leave(BAD_INPUT, "Error: Out of memory. Give a smaller input, or allow more memory.")
     except OSError as error:
         where = error.filename or "the output"
         _leave(BAD_INPUT, f"Error: Cannot use {where}: {error.strerror or error}.")
@@ -45,17 +47,22 @@ def clean_exit() -> Iterator[None]:
 
 @contextmanager
 def terminal_safeguards() -> Iterator[None]:
-    """Let SIGTERM unwind the stack, and spell out what the output's code page lacks."""
+    """Let SIGTERM and SIGHUP unwind the stack, and spell out what the output's code page lacks."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    numbers = [signal.SIGTERM]
+    # Windows has no SIGHUP, and under nohup it must stay ignored.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    before = {n: signal.signal(n, lambda number, _: sys.exit(128 + number)) for n in numbers}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _leave(status: int, message: str = "") -> NoReturn:

@@ -10,13 +10,14 @@ import msgspec
 from gpufacts._profiles.launch import UNSPECIFIED
 from gpufacts._profiles.timeline import kernel_kinds
 from gpufacts._profiles.timeline.counts.arguments import (
+    SPARSE,
     Arguments,
     CallContext,
     NotCountedError,
     Work,
 )
 from gpufacts._profiles.timeline.counts.operators import INNER_PARAMETERS, Formula
-from gpufacts._profiles.timeline.events import Activity, HostEvents, HostRange, outwards
+from gpufacts._profiles.timeline.events import Activity, EnclosingRange, HostEvents, HostRange
 from gpufacts._profiles.timeline.parameters import ModelParameters
 
 # Why a call's work is not known exactly.
@@ -63,14 +64,16 @@ class _CallKey(NamedTuple):
     inner: tuple[tuple[str, tuple[bytes, ...]], ...]
     kernels: tuple[str, ...]
     blocks: int
-    # Whether it is Adam's addcmul, which is passed the gradient twice.
-    squares_gradient: bool
+    # Whether it is in a range of _KNOWN_OPERANDS.
+    has_known_operands: bool
     # Whether it is in a backward function that expands a tensor, as that of a mean does.
     may_read_expanded: bool
 
 
 _decode_recorded = msgspec.json.Decoder(_RecordedArguments).decode
 _SHAPES = list[list[int | list[int]]]
+# In PyTorch's own code for these, only Adam's addcmul is passed one tensor twice: the gradient.
+_KNOWN_OPERANDS = ("Optimizer.step#Adam", "Optimizer.step#SGD", "torch::autograd::AccumulateGrad")
 _NO_SHAPES = Uncounted("no_shapes", "its shapes are not recorded")
 _UNEXPECTED = Uncounted("not_recorded", "its arguments are not those that its formula expects")
 _FEWER_FLOPS = "Winograd and FFT convolutions do fewer FLOPs than their shapes give"
@@ -84,7 +87,7 @@ class WorkCounter:
         self._host, self._formulas = host, formulas
         self._counts: dict[_CallKey, Count] = {}
         self._inner: dict[HostRange, list[HostRange]] = defaultdict(list)
-        self._expanding: set[HostRange] = set()
+        expanding: set[HostRange] = set()
         reads_inner = {name for name, formula in formulas.items() if formula.reads_inner}
         for span in host.all_ranges():
             if not (parent := span.parent):
@@ -92,7 +95,10 @@ class WorkCounter:
             if span.name in INNER_PARAMETERS and parent.name in reads_inner:
                 self._inner[parent].append(span)
             elif span.name == "aten::expand" and "Backward" in parent.name:
-                self._expanding.add(parent)
+                expanding.add(parent)
+        self._expanding = EnclosingRange(expanding.__contains__) if expanding else None
+        known = {name for name in host.names if name.startswith(_KNOWN_OPERANDS)}
+        self._known = EnclosingRange(lambda span: span.name in known) if known else None
 
     @cached_property
     def _parameters(self) -> ModelParameters:
@@ -106,9 +112,8 @@ class WorkCounter:
             inner=tuple((span.name, _lists(span)) for span in self._inner.get(operator, ())),
             kernels=tuple(kernel.name for kernel in kernels),
             blocks=sum(kernel.blocks or 0 for kernel in kernels),
-            squares_gradient="addcmul" in operator.name
-            and any(span.name.startswith("Optimizer.step#Adam") for span in outwards(operator)),
-            may_read_expanded=not self._expanding.isdisjoint(outwards(operator)),
+            has_known_operands=bool(self._known and self._known.of(operator)),
+            may_read_expanded=bool(self._expanding and self._expanding.of(operator)),
         )
         if call not in self._counts:
             self._counts[call] = self._count(call)
@@ -116,6 +121,8 @@ class WorkCounter:
 
     def _count(self, call: _CallKey) -> Count:
         formula = self._formulas[call.name]
+        if formula.category == "products" and kernel_kinds.is_sparse(call.kernels):
+            return Count(uncounted=Uncounted("not_recorded", SPARSE))
         try:
             inner = [
                 (name, _arguments(INNER_PARAMETERS[name], lists)) for name, lists in call.inner
@@ -139,8 +146,9 @@ class WorkCounter:
             # The call is of another overload, or has another version's schema.
             return Count(uncounted=_UNEXPECTED)
 
-        if call.squares_gradient:
-            work = work.with_one_tensor_twice()
+        if call.has_known_operands:
+            squares = "addcmul" in call.name
+            work = work.with_one_tensor_twice() if squares else work._replace(repeated_bytes=0)
         limit = work.upper_limit
         if formula.category == "convolutions" and kernel_kinds.saves_multiplications(call.kernels):
             limit = _FEWER_FLOPS

@@ -1,8 +1,8 @@
 """What a trace records, whichever profiler wrote it. Times are in seconds from its start."""
 
 import re
-from bisect import bisect_right
-from collections.abc import Container, Hashable, Iterator, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import attrgetter
@@ -22,6 +22,8 @@ WorkCategory = Literal[
 ]
 
 _STEP = re.compile(r"ProfilerStep#([0-9]{1,18})")
+# Real programs seldom nest their ranges deeper than this.
+_USUAL_DEPTH = 32
 
 
 class HostRange(msgspec.Struct, gc=False, eq=False):
@@ -37,11 +39,27 @@ class HostRange(msgspec.Struct, gc=False, eq=False):
     parent: "HostRange | None" = None
 
 
-def outwards(inner: HostRange | None) -> Iterator[HostRange]:
-    """A range, and then each one around it."""
-    while inner:
-        yield inner
-        inner = inner.parent
+class EnclosingRange:
+    """Finds the innermost or outermost range, of one and those around it, that passes a test.
+
+    It remembers its answers, so that the time is linear however deep the ranges nest.
+    """
+
+    def __init__(self, test: Callable[[HostRange], bool], *, outermost: bool = False) -> None:
+        self._test, self._outermost = test, outermost
+        self._found: dict[HostRange | None, HostRange | None] = {None: None}
+
+    def of(self, span: HostRange | None) -> HostRange | None:
+        unseen = []
+        while span and span not in self._found:
+            unseen.append(span)
+            span = span.parent
+        found = self._found[span]
+        for span in reversed(unseen):
+            if not (found and self._outermost) and self._test(span):
+                found = span
+            self._found[span] = found
+        return found
 
 
 class CudaCall(msgspec.Struct, gc=False):
@@ -106,16 +124,13 @@ class HostEvents:
         """
         self.ranges, self.calls = ranges, calls
         # Kernel launches whose kernel the profiler did not record.
-        self.lost_launches = [
-            call
-            for correlation, call in calls.items()
-            if correlation not in recorded and "LaunchKernel" in call.name
-        ]
+        self.lost_launches = _lost_launches(calls, recorded)
         self.names = {span.name for span in self.all_ranges()}
         # The number of each step, by the name of its range.
         self.step_numbers = {
             match[0]: int(match[1]) for match in map(_STEP.fullmatch, self.names) if match
         }
+        self._by_end: dict[Hashable, list[HostRange]] = {}
         self._starts: dict[Hashable, list[float]] = {}
         for thread, spans in ranges.items():
             _sort_and_nest(spans)
@@ -127,12 +142,39 @@ class HostEvents:
     def innermost(self, thread: Hashable, time: float) -> HostRange | None:
         index = bisect_right(self._starts.get(thread, ()), time)
         span = self.ranges[thread][index - 1] if index else None
+        depth = 0
         while span and span.end < time:
-            span = span.parent
+            depth += 1
+            span = self._last_ended(thread, time) if depth == _USUAL_DEPTH else span.parent
         return span
+
+    def _last_ended(self, thread: Hashable, time: float) -> HostRange:
+        """A shortcut out of a deep nest. Of ranges that end together, it gives the outermost."""
+        end = attrgetter("end")
+        if thread not in self._by_end:
+            self._by_end[thread] = sorted(self.ranges[thread], key=end, reverse=True)[::-1]
+        spans = self._by_end[thread]
+        return spans[bisect_left(spans, time, key=end) - 1]
 
     def around(self, call: CudaCall) -> HostRange | None:
         return self.innermost(call.thread, (call.start + call.end) / 2)
+
+
+def _lost_launches(
+    calls: Mapping[int, CudaCall], recorded: Container[int | None]
+) -> list[CudaCall]:
+    """A launch during a CUDA graph's capture runs nothing, so it has no kernel to lose."""
+    lost, captures = [], 0
+    without_work = (call for correlation, call in calls.items() if correlation not in recorded)
+    of_interest = (c for c in without_work if "LaunchKernel" in c.name or "Capture" in c.name)
+    for call in sorted(of_interest, key=attrgetter("start")):
+        if "BeginCapture" in call.name:
+            captures += 1
+        elif "EndCapture" in call.name:
+            captures = max(captures - 1, 0)
+        elif "LaunchKernel" in call.name and not captures:
+            lost.append(call)
+    return lost
 
 
 def _sort_and_nest(spans: list[HostRange]) -> None:
@@ -173,6 +215,8 @@ class Timeline:
     process: int = 0
     # Whether this kind of trace can hold the shapes of operators.
     may_have_shapes: bool = True
+    # How many of the file's events had no usable time. Each of its timelines gives the same number.
+    skipped_events: int = 0
 
     @property
     def kernels(self) -> list[Activity]:

@@ -31,6 +31,7 @@ _ON_ORDINARY_CORES = re.compile(
 )
 _FP16_ACCUMULATOR = re.compile(r"h(884|1688|16816)|f16f16_f16f16_f16")
 _FEWER_MULTIPLICATIONS = re.compile(r"winograd|fft")
+_SPARSE = re.compile(r"sparse|csrm[mv]|spmm|spgemm", re.IGNORECASE)
 _ALIGNMENT = re.compile(r"(?:tensorop|wmma).*?_align(\d+)")
 
 
@@ -63,6 +64,11 @@ def unit_of(precision: str, kernels: Iterable[str]) -> str:
 def saves_multiplications(kernels: Iterable[str]) -> bool:
     """Whether a convolution ran as Winograd or an FFT, with fewer FLOPs than its shapes give."""
     return any(map(_FEWER_MULTIPLICATIONS.search, kernels))
+
+
+def is_sparse(kernels: Iterable[str]) -> bool:
+    """Whether a matmul ran in cuSPARSE or the like. Older traces show that in no other way."""
+    return any(map(_SPARSE.search, kernels))
 
 
 def is_fp32_product(kernel: str) -> bool:

@@ -70,8 +70,8 @@ class _Event(Struct, gc=False):
     name: str = ""
     pid: int | str | None = None
     tid: int | str | None = None
-    ts: float = 0.0
-    dur: float = 0.0
+    ts: float = math.nan
+    dur: float = math.nan
     args: Raw = Raw(b"{}")
 
 
@@ -109,8 +109,12 @@ class _Events:
         self.by_device: dict[int, list[tuple[int | None, Activity]]] = {}
         self.first_us: float | None = None
         self.process_id: Hashable = None
+        self.skipped = 0
 
     def add(self, event: _Event) -> None:
+        if not (0 <= event.dur < math.inf and -math.inf < event.ts < math.inf):
+            self.skipped += event.cat in _RANGES or event.cat in _CALLS or event.cat in _ACTIVITIES
+            return
         # Microseconds since 1970 leave a float no room for fractions.
         if self.first_us is None:
             self.first_us = event.ts
@@ -146,7 +150,7 @@ def read_kineto(path: str, progress: Progress | None) -> list[Timeline]:
     events = _Events()
     try:
         for event in _decoded_events(path, document, progress):
-            if event.ph != "X" or not 0 <= event.dur < math.inf:
+            if event.ph != "X":
                 continue
             if event.cat == _COUNTER_RANGES:
                 raise InputError(
@@ -238,6 +242,7 @@ def _timelines(document: _Document, events: _Events) -> list[Timeline]:
             device=_facts(devices[index]) if index in devices and is_nvidia else {},
             is_nvidia=is_nvidia,
             origin=origin,
+            skipped_events=events.skipped,
         )
         for index, work in sorted(events.by_device.items())
     ]

@@ -12,10 +12,10 @@ from gpufacts._profiles.timeline.counting import Count, Uncounted, WorkCounter
 from gpufacts._profiles.timeline.counts.operators import formula_of
 from gpufacts._profiles.timeline.events import (
     Activity,
+    EnclosingRange,
     HostRange,
     Timeline,
     WorkCategory,
-    outwards,
 )
 from gpufacts._profiles.timeline.marks import DeclaredWork, declared_work
 
@@ -41,6 +41,8 @@ class OperatorCall:
     count: Count = field(default_factory=Count)
     # Whether the user stated its work, with `gpufacts.annotate`.
     declared: DeclaredWork | None = None
+    # The name and the detail of the total that it was added to, once it is.
+    row: tuple[str, str | None] = ("", None)
 
     @property
     def shape(self) -> str | None:
@@ -73,6 +75,11 @@ class _Linker:
                 self._streaming.add(name)
             else:
                 self._products.add(name)
+        # These tests must not refer to self: a cycle would keep the whole timeline in memory.
+        declared, steps, products = self._declared, self._host.step_numbers, self._products
+        self._annotation = EnclosingRange(lambda span: span.name in declared, outermost=True)
+        self._operator = EnclosingRange(lambda span: span.is_operator and span.name not in steps)
+        self._product = EnclosingRange(lambda span: span.name in products)
         self._counter = WorkCounter(timeline.host, self._formulas)
 
     def calls(self) -> list[OperatorCall]:
@@ -100,17 +107,14 @@ class _Linker:
 
     def _owner(self, inner: HostRange | None) -> HostRange | None:
         # The user's count is for all that the range launched, so the outermost one decides.
-        if self._declared:
-            annotations = [span for span in outwards(inner) if span.name in self._declared]
-            if annotations:
-                return annotations[-1]
-        while inner and (not inner.is_operator or inner.name in self._host.step_numbers):
-            inner = inner.parent
+        if self._declared and (annotation := self._annotation.of(inner)):
+            return annotation
+        if inner and (not inner.is_operator or inner.name in self._host.step_numbers):
+            inner = self._operator.of(inner)
         if inner is None or inner.name in self._streaming:
             return inner
         # Any other operator may be a helper that launches the kernels of a product around it.
-        products = (span for span in outwards(inner) if span.name in self._products)
-        return next(products, inner)
+        return inner if inner.name in self._products else self._product.of(inner) or inner
 
     def _incomplete(
         self, owned: dict[HostRange, OperatorCall]
@@ -119,12 +123,16 @@ class _Linker:
         for launch in self._host.lost_launches:
             if owner := self._owner(self._host.around(launch)):
                 yield owner, _LOST_KERNELS
+        seen: set[HostRange] = set()
         for owner in owned:
             if owner.name in self._streaming:
                 continue
-            for outer in outwards(owner.parent):
+            outer = owner.parent
+            while outer and outer not in seen:
                 if outer.name in self._wrappers or outer.name in self._products:
                     yield outer, _DONE_INSIDE
+                seen.add(outer)
+                outer = outer.parent
 
     def _describe(self, call: OperatorCall, owner: HostRange, incomplete: Uncounted | None) -> None:
         formula = self._formulas.get(owner.name)

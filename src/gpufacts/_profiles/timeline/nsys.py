@@ -44,6 +44,7 @@ class _Export:
         self._path, self._db, self._progress = path, db, progress
         self._tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
         self._strings: dict[int, str] = dict(db.execute("SELECT id, value FROM StringIds"))
+        self._skipped = 0
 
     def timelines(self) -> list[Timeline]:
         calls, ranges = self._calls(), self._ranges()
@@ -70,6 +71,7 @@ class _Export:
                 device=self._gpu(process, device),
                 process=processes.index(process),
                 may_have_shapes=False,
+                skipped_events=self._skipped,
             )
             for process, device in order
         ]
@@ -113,8 +115,12 @@ class _Export:
     def _activities(self) -> Iterator[tuple[sqlite3.Row, Activity]]:
         def rows(kind: str, more: str = "") -> Iterator[tuple[sqlite3.Row, float, float]]:
             columns = f"start, end, globalPid, deviceId, correlationId{more}"
-            for row in self._rows(f"CUPTI_ACTIVITY_KIND_{kind}", columns, "end >= start"):
-                yield row, row["start"] * _NANOSECOND, (row["end"] - row["start"]) * _NANOSECOND
+            for row in self._rows(f"CUPTI_ACTIVITY_KIND_{kind}", columns):
+                start, end = row["start"], row["end"]
+                if start is None or end is None or end < start:
+                    self._skipped += 1
+                else:
+                    yield row, start * _NANOSECOND, (end - start) * _NANOSECOND
 
         for row, start, duration in rows("KERNEL", ", demangledName"):
             name = self._strings.get(row["demangledName"], "unnamed kernel")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from gpufacts._core.errors import InputError
@@ -9,6 +10,8 @@ from gpufacts._profiles.timeline.events import Origin
 
 # The ranks of a run record together. This allows for hosts whose clocks differ.
 _MOST_APART_S = 2 * 3600
+# The steps between two cycles of a schedule take at most this many times as long as those recorded.
+_MOST_SLOWDOWN = 10
 _RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_]?(\d{1,9})", re.IGNORECASE)
 _WAY_OUT = "Give the files of one run. To compare two runs, give one of them as the baseline."
 
@@ -19,8 +22,13 @@ class Recording(NamedTuple):
     file: str
     origin: Origin
     step_numbers: frozenset[int]
+    longest_step_s: float
     # Whether it holds one process, and that process communicates with others.
     may_be_a_rank: bool
+    # How many GPUs worked, counted once for each process that used them.
+    gpus: int
+    # The size of the largest process group that its collectives name.
+    largest_group: int
 
     @property
     def rank(self) -> int | None:
@@ -42,6 +50,7 @@ class RunCheck:
     def __init__(self) -> None:
         # The first file of each rank, with the steps and the earliest start of all its cycles.
         self._ranks: dict[int | None, Recording] = {}
+        self._files: dict[int | None, list[Recording]] = {}
 
     def add(self, new: Recording) -> None:
         first = next(iter(self._ranks.values()), new)
@@ -64,13 +73,26 @@ class RunCheck:
                 f"{first.file} is of a run with {sizes[0]} ranks, and {new.file} of one with "
                 f"{sizes[1]}. {_WAY_OUT}"
             )
+        self._files.setdefault(new.rank, []).append(new)
         if known:
             earliest = min(known, new, key=lambda cycle: cycle.origin.start_s or 0)
             new = earliest._replace(step_numbers=known.step_numbers | new.step_numbers)
         self._ranks[new.rank] = new
 
+    def missing_ranks(self) -> int:
+        """How many more ranks the run had, at least."""
+        files = [file for cycles in self._files.values() for file in cycles]
+        processes = max(max(file.origin.world_size or 0, (file.rank or 0) + 1) for file in files)
+        gpus = sum(rank.gpus for rank in self._ranks.values())
+        largest_group = max(file.largest_group for file in files)
+        return max(processes - len(self._ranks), largest_group - gpus, 0)
+
     def check_times(self) -> None:
         """Call this once every file is added."""
+        for cycles in self._files.values():
+            cycles.sort(key=lambda cycle: min(cycle.step_numbers, default=0))
+            for earlier, later in pairwise(cycles):
+                _check_cycles(earlier, later)
         starts = sorted(
             (rank.origin.start_s, rank.file) for rank in self._ranks.values() if rank.origin.start_s
         )
@@ -82,3 +104,16 @@ class RunCheck:
                 f"{last_file} was recorded {apart_s / 3600:,.0f} hours after {first_file}, "
                 f"so they are of different runs. {_WAY_OUT}"
             )
+
+
+def _check_cycles(earlier: Recording, later: Recording) -> None:
+    """A process ID proves little, since every run in a container gets the same one."""
+    apart_s = (later.origin.start_s or 0) - (earlier.origin.start_s or 0)
+    first, second = min(earlier.step_numbers), min(later.step_numbers)
+    steps_s = (second - first) * max(earlier.longest_step_s, later.longest_step_s)
+    if not 0 <= apart_s <= _MOST_APART_S + _MOST_SLOWDOWN * steps_s:
+        when = f"{apart_s / 3600:,.0f} hours after" if apart_s > 0 else "before"
+        raise InputError(
+            f"Step {second} in {later.file} was recorded {when} step {first} in {earlier.file}, "
+            f"so they are of different runs. {_WAY_OUT}"
+        )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpufacts._catalog.identify import identify
+from gpufacts._core.estimate import Accuracy
 from gpufacts._core.gpu import Gpu
 from gpufacts._profiles.cached import l2_can_hold, most_l2_bytes
 from gpufacts._profiles.launch import UNSPECIFIED, Launch, Profile
@@ -16,6 +17,7 @@ from gpufacts._profiles.timeline.linking import OperatorCall
 _FASTER_THAN_DRAM = Uncounted(
     "upper_limit", "DRAM cannot deliver its arguments so fast, so they overlap or came from cache"
 )
+_MAY_SHARE = "its inputs may be one tensor, as in x * x"
 _UNDECLARED = Uncounted("not_recorded", "its annotation gives no bytes")
 _FIRST_WITH_TF32 = (8, 0)
 # Two GPUs that differ in one of these have different roofs.
@@ -40,6 +42,8 @@ class OperatorTotal:
     kernel_seconds: float = 0.0
     flops: float | None = None
     bytes: float | None = None
+    # The traffic beyond `bytes`, if inputs that look alike are different tensors.
+    doubtful_bytes: float = 0.0
 
     @property
     def detail(self) -> str | None:
@@ -52,6 +56,7 @@ class OperatorTotal:
         self.calls += other.calls
         self.seconds += other.seconds
         self.kernel_seconds += other.kernel_seconds
+        self.doubtful_bytes += other.doubtful_bytes
         self.uncounted = self.uncounted or other.uncounted
         self.flops = None if self.flops is None or other.flops is None else self.flops + other.flops
         self.bytes = None if self.bytes is None or other.bytes is None else self.bytes + other.bytes
@@ -64,6 +69,8 @@ class OperatorTotal:
         # Arithmetic that was not counted cannot bound a streaming operator.
         flops = {self.unit if self.flops else "fp32": (self.flops or 0) / self.calls}
         is_counted = self.flops is not None or self.bytes is not None
+        moved, accuracy, spread = self._traffic(is_limit=is_limit)
+        doubt = _MAY_SHARE if spread else None
         return Launch(
             name=self.name,
             detail=self.detail,
@@ -71,12 +78,21 @@ class OperatorTotal:
             duration_s=self.seconds / self.calls,
             flops=flops if is_counted else {},
             flops_accuracy="upper_limit" if is_limit and self.flops else "exact",
-            bytes={} if self.bytes is None else {"dram": self.bytes / self.calls},
-            bytes_accuracy="upper_limit" if is_limit else "exact",
+            bytes={} if moved is None else {"dram": moved / self.calls},
+            bytes_accuracy=accuracy,
+            bytes_spread=spread,
             bytes_source="shapes",
             mostly_reads=self.mostly_reads,
-            uncounted_reason=self.uncounted.reason if self.uncounted else None,
+            uncounted_reason=self.uncounted.reason if self.uncounted else doubt,
         )
+
+    def _traffic(self, *, is_limit: bool) -> tuple[float | None, Accuracy, float | None]:
+        if not (self.bytes and self.doubtful_bytes):
+            return self.bytes, "upper_limit" if is_limit else "exact", None
+        most = self.bytes + self.doubtful_bytes
+        if is_limit:
+            return most, "upper_limit", None
+        return self.bytes, "lower_limit", most / self.bytes
 
 
 class OperatorTotals:
@@ -100,7 +116,7 @@ class OperatorTotals:
             totals.no_roofs_reason, gpu = "the GPU is not NVIDIA's", None
         dram = _Dram(gpu)
         for call in calls:
-            totals._add(_total_of(call, dram, gpu))
+            call.row = totals._add(_total_of(call, dram, gpu))
         for row in totals.rows.values():
             if not (row.uncounted or row.is_declared) and dram.is_too_slow_for(row):
                 row.uncounted = _FASTER_THAN_DRAM
@@ -129,12 +145,13 @@ class OperatorTotals:
             device={} if self.no_roofs_reason else self.device,
         )
 
-    def _add(self, row: OperatorTotal) -> None:
+    def _add(self, row: OperatorTotal) -> tuple[str, str | None]:
         key = row.name, row.detail
         if key in self.rows:
             self.rows[key].add(row)
         else:
             self.rows[key] = row
+        return key
 
 
 class _Dram:
@@ -170,6 +187,8 @@ def _total_of(call: OperatorCall, dram: _Dram, gpu: Gpu | None) -> OperatorTotal
             work = work.with_one_tensor_twice()
         row.shape, row.precision, row.bytes = work.shape, work.precision, work.bytes
         row.mostly_reads = work.mostly_reads
+        if work.repeated_bytes:
+            row.bytes, row.doubtful_bytes = work.bytes - work.repeated_bytes, work.repeated_bytes
         if work.flops:
             if unit == UNSPECIFIED and _lacks_tf32(gpu):
                 unit = "fp32"

@@ -107,13 +107,19 @@ def slow_operator(step: StepEvidence) -> Iterator[TraceAdvice]:
     explained = {id(operator) for operator, _ in _misaligned(step)}
     for operator in step.operators:
         share, saving_s = operator.fraction_of_roof, operator.saving_s
+        at_most = ""
+        if (shares := operator.bounds("fraction_of_roof")) and (
+            savings := operator.bounds("saving_s")
+        ):
+            share, saving_s, at_most = shares[1], savings[1], "at most "
         if operator.name == "aten::_softmax" and step.run.patterns.unfused_attention:
             continue
         if share and saving_s and share < _FAR_FROM_THE_ROOF and id(operator) not in explained:
             yield TraceAdvice(
                 topic="slow_operator",
                 at_stake_s=step.per_step(saving_s),
-                finding=f"The operator {_named(operator)} reaches {share:.0%} of its roof.",
+                finding=f"The operator {_named(operator)} reaches {at_most}{share:.0%} of its "
+                "roof.",
                 remedy=_slow_operator_remedy(operator),
             )
             return

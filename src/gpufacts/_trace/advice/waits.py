@@ -134,14 +134,12 @@ def communication(step: StepEvidence) -> Iterator[TraceAdvice]:
         exposed_s = step.ranks[step.stragglers[0]].breakdown["communication"]
         yield _straggler(step)
     finding = "No computation hides this communication."
-    if all(rank.waiting_s is None for rank in step.ranks.values()):
+    if step.run.skipped.missing_ranks or not any(rank.waiting for rank in step.ranks.values()):
         finding += " All ranks' traces would show how much of it waits for a slower rank."
-    yield TraceAdvice(
-        topic="communication",
-        at_stake_s=exposed_s,
-        finding=finding,
-        remedy="Overlap communication with computation, or send less.",
-    )
+    remedy = "Overlap communication with computation, or send less."
+    if step.run.skipped.missing_ranks and len(step.ranks) > 1:
+        remedy = "Check the missing ranks for a straggler, then overlap communication or send less."
+    yield TraceAdvice(topic="communication", at_stake_s=exposed_s, finding=finding, remedy=remedy)
 
 
 def _straggler(step: StepEvidence) -> TraceAdvice:

@@ -61,8 +61,8 @@ class Bar(NamedTuple):
 
 def step_bars(trace: Trace) -> list[Bar]:
     """The mean step, after the baseline's if there is one."""
-    if trace.baseline:
-        return [_bar("Before", trace.baseline.breakdown), _bar("After", trace.breakdown)]
+    if before := trace.comparable_baseline:
+        return [_bar("Before", before.breakdown), _bar("After", trace.breakdown)]
     return [_bar("Step" if trace.step_count else "Trace", trace.breakdown)]
 
 

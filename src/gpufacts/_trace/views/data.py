@@ -9,7 +9,7 @@ from typing import Any
 from gpufacts._core.estimate import with_limits
 from gpufacts._core.jsonform import json_document, plain
 from gpufacts._render.text import csv_text
-from gpufacts._trace.records import OPERATOR_FIGURES, TraceCollective, TraceOperator
+from gpufacts._trace.records import OPERATOR_FIGURES, TraceCollective, TraceOperator, TraceRank
 from gpufacts._trace.result import Trace
 
 
@@ -23,11 +23,12 @@ def trace_dict(trace: Trace) -> dict[str, Any]:
             "uncounted": trace.uncounted,
             "advice": trace.advice,
             "straggler": trace.straggler,
-            "ranks": trace.ranks,
+            "ranks": [_rank(rank) for rank in trace.ranks],
             "collectives": [_collective(collective) for collective in trace.collectives],
             "operators": [_operator(operator) for operator in trace.operators],
             "baseline": _baseline(trace),
             "projection": trace.projection,
+            "skipped": trace.skipped,
             "notes": trace.notes,
         }
     )
@@ -50,6 +51,8 @@ def _baseline(trace: Trace) -> dict[str, Any] | None:
     return {
         "name": before.name,
         "gpu": before.gpu and before.gpu.name,
+        "compares": trace.comparable_baseline is not None,
+        "skipped": before.skipped,
         **_step(before),
         "only_before": [
             {
@@ -75,6 +78,10 @@ def _step(trace: Trace) -> dict[str, Any]:
 
 def _operator(operator: TraceOperator) -> dict[str, Any]:
     before = operator.kernel.before
+    figures = with_limits({figure: operator.estimate(figure) for figure in OPERATOR_FIGURES})
+    for figure in OPERATOR_FIGURES if operator.kernel.counts.bytes_spread else ():
+        if bounds := operator.bounds(figure):
+            figures["at_least"][figure], figures["at_most"][figure] = bounds
     return {
         "name": operator.name,
         "shape": operator.shape,
@@ -83,7 +90,7 @@ def _operator(operator: TraceOperator) -> dict[str, Any]:
         "calls": operator.calls,
         "duration_s": operator.duration_s,
         "bound": operator.bound,
-        **with_limits({figure: operator.estimate(figure) for figure in OPERATOR_FIGURES}),
+        **figures,
         "uncounted_cause": operator.uncounted_cause,
         "not_judged": operator.not_judged,
         "before_calls": before and before.launches,
@@ -91,8 +98,18 @@ def _operator(operator: TraceOperator) -> dict[str, Any]:
     }
 
 
+def _rank(rank: TraceRank) -> dict[str, Any]:
+    fields = plain(rank)
+    del fields["waiting"]
+    return {**fields, **with_limits({"waiting_s": rank.waiting})}
+
+
 def _collective(collective: TraceCollective) -> dict[str, Any]:
-    return {
-        **plain(collective),
-        **with_limits({"bus_bandwidth_gbs": collective.bus_bandwidth_gbs}),
+    fields = plain(collective)
+    del fields["transfer"], fields["waiting"]
+    figures = {
+        "transfer_s": collective.transfer,
+        "waiting_s": collective.waiting,
+        "bus_bandwidth_gbs": collective.bus_bandwidth_gbs,
     }
+    return {**fields, **with_limits(figures)}

@@ -15,7 +15,7 @@ def trace_page(trace: Trace) -> str:
     view["notes"] = [note for note in view["notes"] if note not in trace.notes]
     headings, rows = tables.breakdown_table(trace)
     paints = [bars.PAINTS[part] for part in tables.shown_parts(trace)]
-    changes = tables.change_table(trace, _MOST_CHANGES) if trace.baseline else None
+    changes = tables.change_table(trace, _MOST_CHANGES) if trace.comparable_baseline else None
     return render_page(
         "trace.html",
         title=wording.title(trace),

@@ -36,7 +36,7 @@ class _Change(NamedTuple):
 
 
 def shown_parts(trace: Trace) -> list[StepPart]:
-    runs = [trace, *([trace.baseline] if trace.baseline else [])]
+    runs = list(filter(None, (trace, trace.comparable_baseline)))
     return [
         part
         for part in STEP_PARTS
@@ -52,7 +52,7 @@ def breakdown_table(trace: Trace) -> TextTable:
         "Time": [part_time(part, times[part]) for part in parts],
         "Share": [part_share(part, times[part] / trace.step_s) for part in parts],
     }
-    if before := trace.baseline:
+    if before := trace.comparable_baseline:
         columns["Before"] = [part_time(part, before.breakdown[part]) for part in parts]
     if len(trace.ranks) > 1:
         columns["Least (rank)"] = [_extreme_rank(trace, part, min) for part in parts]
@@ -98,7 +98,7 @@ def operator_table(trace: Trace, top: int, name_width: int = _NAME_WIDTH) -> Tex
             "TFLOP/s": rates("flops_per_s", unit=1e12),
             "GB/s": rates("bandwidth_gbs", unit=1),
             "Bound": bounds,
-            "Of roof": [_limited(_useful(row, "fraction_of_roof"), percent) for row in operators],
+            "Of roof": [_share(row) for row in operators],
             "Saving": times("saving_s"),
         }
     return _as_rows(columns | _without_empty(figures))
@@ -141,16 +141,16 @@ def collective_table(trace: Trace, top: int | None = None) -> TextTable:
     names = short_names([row.name for row in collectives], _NAME_WIDTH // 2)
     steps = steps_per_rank(trace)
 
-    def per_step(seconds: float | None) -> str:
-        return "" if seconds is None else _milliseconds(seconds / steps)
+    def per_step(seconds: Estimate | None) -> str:
+        return _limited(divided(seconds, steps), _milliseconds)
 
     columns = {
         "Collective": [names[row.name] for row in collectives],
         "Size": [_size(row.bytes) if row.bytes else "" for row in collectives],
         "Calls": [_calls(row.calls / steps) for row in collectives],
-        "Time": [per_step(row.duration_s) for row in collectives],
-        "Transfer": [per_step(row.transfer_s) for row in collectives],
-        "Waiting": [per_step(row.waiting_s) for row in collectives],
+        "Time": [per_step(Estimate(row.duration_s)) for row in collectives],
+        "Transfer": [per_step(row.transfer) for row in collectives],
+        "Waiting": [per_step(row.waiting) for row in collectives],
         "Bus GB/s": [_limited(row.bus_bandwidth_gbs, three_digits) for row in collectives],
     }
     return _as_rows(_without_empty(columns))
@@ -179,7 +179,13 @@ def _useful(operator: TraceOperator, figure: str) -> Estimate | None:
     least = operator.estimate("least_time_s")
     lower_limit_s = least.value if least and least.accuracy == "lower_limit" else math.inf
     is_too_low = lower_limit_s < _LEAST_USEFUL_SHARE * operator.duration_s
-    return None if is_too_low else operator.estimate(figure)
+    return None if is_too_low and not operator.bounds(figure) else operator.estimate(figure)
+
+
+def _share(operator: TraceOperator) -> str:
+    if bounds := operator.bounds("fraction_of_roof"):
+        return f"{bounds[0] * 100:.0f}-{bounds[1]:.0%}"
+    return _limited(_useful(operator, "fraction_of_roof"), percent)
 
 
 def _bound(operator: TraceOperator) -> str:

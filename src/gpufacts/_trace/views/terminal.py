@@ -37,7 +37,11 @@ def _breakdown(trace: Trace) -> str:
     headings, rows = tables.breakdown_table(trace)
     lines = _table(headings, rows).splitlines()
     # Bars have room only beside one run of one rank, in a table whose rows did not fold.
-    if not trace.baseline and len(trace.ranks) == 1 and len(lines) == len(rows) + _HEADING_LINES:
+    if (
+        not trace.comparable_baseline
+        and len(trace.ranks) == 1
+        and len(lines) == len(rows) + _HEADING_LINES
+    ):
         for line, part in enumerate(tables.shown_parts(trace), start=_HEADING_LINES):
             bar = "#" * round(_BAR_WIDTH * trace.breakdown[part] / trace.step_s)
             lines[line] = f"{lines[line]}  {bar}".rstrip()
@@ -51,7 +55,7 @@ def _coverage(trace: Trace) -> str:
 
 
 def _operators(trace: Trace, top: int) -> str:
-    if trace.baseline:
+    if trace.comparable_baseline:
         changes = _with_shapes(partial(tables.change_table, trace, top))
         return changes and f"{_caption(trace, 'What changed most')}\n{changes}"
     text = _with_shapes(partial(tables.operator_table, trace, top))

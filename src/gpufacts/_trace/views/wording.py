@@ -69,8 +69,15 @@ def title(trace: Trace) -> str:
 def _ranks_and_gpu(trace: Trace) -> str | None:
     gpu = f" on {trace.gpu}" if trace.gpu else ""
     if len(trace.ranks) > 1:
-        return f"Times are the mean of {counted(len(trace.ranks), 'rank')}{gpu}."
+        return f"Times are the mean of {_ranks_read(trace)}{gpu}."
+    if trace.skipped.missing_ranks:
+        return f"Times are those of {_ranks_read(trace)}{gpu}."
     return f"It ran{gpu}." if gpu else None
+
+
+def _ranks_read(trace: Trace) -> str:
+    read, missing = len(trace.ranks), trace.skipped.missing_ranks
+    return f"{read:,} of {read + missing:,} ranks" if missing else counted(read, "rank")
 
 
 def summary(trace: Trace) -> list[str]:
@@ -81,9 +88,16 @@ def summary(trace: Trace) -> list[str]:
 def headline(trace: Trace) -> str:
     """The one thing to fix first, or that nothing stands out."""
     if not trace.advice:
-        judged_s = sum(row.duration_s for row in trace.operators if row.fraction_of_roof)
+        judged_s = sum(
+            row.duration_s
+            for row in trace.operators
+            if row.fraction_of_roof or row.bounds("fraction_of_roof")
+        )
         share = ratio(judged_s, sum(row.duration_s for row in trace.operators)) or 0
         if share >= _ENOUGH_JUDGED:
+            skipped = trace.skipped
+            if skipped.missing_ranks or skipped.lost_kernels or skipped.damaged_events:
+                return "Nothing stands out to fix, but part of the run is missing."
             return "Nothing stands out to fix."
         return f"Nothing stands out to fix, but {percent(1 - share)} of kernel time is not judged."
     first = trace.advice[0]
@@ -106,7 +120,7 @@ def coverage(trace: Trace) -> list[str]:
     exact = trace.counted_fraction
     # A share just short of all must not round up to it.
     share = f"{min(exact, 0.999):.1%}" if exact and 0.99 < exact < 1 - 1e-9 else percent(exact)
-    lines = [f"Hardware FLOPs utilisation: {utilisation}. Kernel time counted exactly: {share}."]
+    lines = [f"Hardware FLOPs utilisation: {utilisation}. Kernel time counted: {share}."]
     for part in trace.uncounted:
         if part.fraction >= _LEAST_SHARE_NAMED:
             name = short_names([part.example], _NAME_WIDTH)[part.example]
@@ -124,19 +138,25 @@ def ranks_summary(trace: Trace) -> list[str]:
     if len(trace.ranks) < 2:
         return []
     steps = steps_per_rank(trace)
-    waits = [
-        (rank.rank, rank.waiting_s / steps) for rank in trace.ranks if rank.waiting_s is not None
-    ]
+    waits = [(rank.rank, rank.waiting.value / steps) for rank in trace.ranks if rank.waiting]
     if not waits:
         unmatched = "The ranks' collectives do not match, so waiting is unknown."
         return [unmatched] if trace.collectives else []
+    is_exact = all(rank.waiting_s is not None for rank in trace.ranks if rank.communication_s)
+    at_least = "" if is_exact else "at least "
     others = [seconds for rank, seconds in waits if rank != trace.straggler]
-    spread = " to ".join(dict.fromkeys(map(duration, (min(others), max(others)))))
+    spread = at_least + " to ".join(dict.fromkeys(map(duration, (min(others), max(others)))))
     if trace.straggler is None:
+        if trace.skipped.missing_ranks:
+            return [
+                f"With {_ranks_read(trace)}, the straggler is unknown. Give every rank's trace."
+            ]
+        if not is_exact:
+            return ["Some collectives are not in every rank's trace, so the straggler is unknown."]
         return [f"No rank is a straggler. They wait {spread} in collectives."]
     straggler_s = min(seconds for rank, seconds in waits if rank == trace.straggler)
     return [
-        f"The straggler is rank {trace.straggler}. It waits {duration(straggler_s)} in "
+        f"The straggler is rank {trace.straggler}. It waits {at_least}{duration(straggler_s)} in "
         f"collectives, and the others {spread}."
     ]
 
@@ -144,10 +164,12 @@ def ranks_summary(trace: Trace) -> list[str]:
 def _comparison(trace: Trace) -> str | None:
     if not (before := trace.baseline):
         return None
-    if bool(before.step_count) != bool(trace.step_count):
+    if not trace.comparable_baseline:
         return "Only one of the two runs marks its steps, so their lengths do not compare."
     subject = "A step" if trace.step_count else "The whole trace"
     where = f" on {before.gpu}" if before.gpu and str(before.gpu) != str(trace.gpu) else ""
+    if before.skipped.missing_ranks:
+        where += f" ({_ranks_read(before)})"
     speedup = ratio(before.step_s, trace.step_s) or 1
     change = f"{speedup:.2f} times as fast" if speedup >= 1 else f"{1 / speedup:.2f} times as long"
     return (
@@ -173,6 +195,8 @@ def _projection(trace: Trace) -> str | None:
         f"{percent(there.projected_fraction)} of it follows the roofs and the rest takes as long "
         "as now."
     )
+    if there.is_paced_by_cpu:
+        text += " The CPU paces it, so the GPU would wait."
     if least_s and least_s > _LEAST_SHARE_NAMED * estimate_s:
         text += f" It cannot take under {duration(least_s)} there."
     return text

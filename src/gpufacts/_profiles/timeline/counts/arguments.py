@@ -15,6 +15,7 @@ Shape = tuple[int, ...]
 ELEMENTS_PER_BLOCK = 65536
 # A call mostly reads if weights or a KV cache are at least this share of its bytes.
 MOSTLY_READ = 0.9
+SPARSE = "an operand is sparse, and its number of nonzeros is not recorded"
 
 
 class NotCountedError(Exception):
@@ -252,5 +253,8 @@ class Arguments:
             return None
         shape = tuple(self.shapes[position])
         strides = tuple(self.strides[position]) if self.strides else None
+        # PyTorch records strides for every dense tensor, and none for any other layout.
+        if shape and strides == ():
+            raise NotCountedError(SPARSE)
         is_usable = strides is not None and len(strides) == len(shape)
         return TensorShape(shape, type_, strides if is_usable else None)

@@ -36,7 +36,7 @@ def elementwise(
         shape=shapes + _layout(large),
         precision="+".join(dict.fromkeys(tensor.type.name for tensor in large)),
         bytes=sum(tensor.bytes for tensor in inputs) + prod(shape) * type_.bytes,
-        repeated_bytes=max((x.bytes for x in inputs if inputs.count(x) > 1), default=0),
+        repeated_bytes=max((x.bytes for x in large if large.count(x) > 1), default=0),
     )
 
 
