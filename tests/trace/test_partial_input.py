@@ -101,7 +101,7 @@ def test_other_files_in_a_folder_are_named(ranks):
 
 
 def test_two_runs_with_one_process_id_are_refused():
-    with pytest.raises(gpufacts.InputError, match="2,160 hours after.*different runs"):
+    with pytest.raises(gpufacts.InputError, match=r"2,160 hours after.*different runs"):
         gpufacts.trace(DATA / "two-runs-same-pid")
 
 
@@ -139,11 +139,13 @@ def test_lost_kernels_and_damaged_events_are_answered_for(judge, is_capture):
     assert "part of the run is missing" in words(result)
 
 
-@pytest.mark.parametrize("hidden", ["nothing", "cusparse::csrmm", "Input Strides"])
+@pytest.mark.parametrize("hidden", [[], ["cusparse", "csrmm", "CsrMM"], ["Input Strides"]])
 def test_a_sparse_matmul_has_no_flops(tmp_path, hidden):
+    """Either the kernel's name or the missing strides show it."""
     text = (DATA / "sparse-product-bf16.json").read_text()
-    text = text.replace("cusparse", "lib") if "::" in hidden else text
-    (tmp_path / "t.json").write_text(text.replace(hidden.rpartition(":")[2], "x").replace("MM", ""))
+    for clue in hidden:
+        text = text.replace(clue, "unknown")
+    (tmp_path / "t.json").write_text(text)
     (operator,) = gpufacts.trace(tmp_path / "t.json").operators
     assert operator.estimate("total_flops") is None and "sparse" in operator.not_judged
 

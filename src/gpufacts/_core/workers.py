@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,6 +39,9 @@ def process_pool(workers: int, start_method: str | None = None) -> Iterator[Exec
 
 def _kill_workers(pool: Any) -> None:
     """Shutting down would wait for each file in hand. Python has kill_workers only from 3.14."""
+    # Before Python 3.12, a pool that loses a worker prints a traceback for any cancelled future.
+    for task in list(pool._pending_work_items.values()):
+        task.future = Future()
     for worker in list(pool._processes.values()):
         worker.kill()
     # Otherwise the pool waits for ever for the rest of a result that was half sent.

@@ -71,9 +71,7 @@ def _steps(timeline: Timeline) -> tuple[list[HostRange], list[float], bool, Host
 
     The GPU runs behind the CPU, so a step ends when the last work that it launched does.
     """
-    host = timeline.host
-    marks = [span for span in host.all_ranges() if span.name in host.step_numbers]
-    marks.sort(key=lambda mark: mark.start)
+    marks = timeline.host.steps
     starts = [mark.start for mark in marks]
     # These three are by the step's index in `marks`.
     work: SecondsBy[int] = SecondsBy()

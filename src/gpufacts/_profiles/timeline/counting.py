@@ -105,14 +105,16 @@ class WorkCounter:
         return ModelParameters(self._host)
 
     def count(self, operator: HostRange, kernels: Sequence[Activity]) -> Count:
-        reads_parent = self._formulas[operator.name].reads_parent
+        formula = self._formulas[operator.name]
+        reads_parent = formula.reads_parent
+        known = self._known if formula.category == "memory_bound" else None
         call = _CallKey(
             name=operator.name,
             lists=_lists(operator.parent if reads_parent and operator.parent else operator),
             inner=tuple((span.name, _lists(span)) for span in self._inner.get(operator, ())),
             kernels=tuple(kernel.name for kernel in kernels),
             blocks=sum(kernel.blocks or 0 for kernel in kernels),
-            has_known_operands=bool(self._known and self._known.of(operator)),
+            has_known_operands=bool(known and known.of(operator)),
             may_read_expanded=bool(self._expanding and self._expanding.of(operator)),
         )
         if call not in self._counts:

@@ -130,11 +130,19 @@ class HostEvents:
         self.step_numbers = {
             match[0]: int(match[1]) for match in map(_STEP.fullmatch, self.names) if match
         }
+        # The ranges of the steps, in order.
+        self.steps = [span for span in self.all_ranges() if span.name in self.step_numbers]
+        self.steps.sort(key=attrgetter("start"))
         self._by_end: dict[Hashable, list[HostRange]] = {}
         self._starts: dict[Hashable, list[float]] = {}
         for thread, spans in ranges.items():
             _sort_and_nest(spans)
             self._starts[thread] = [span.start for span in spans]
+
+    def __del__(self) -> None:
+        # Each range would free its parent in turn, and a deep nest would overflow the C stack.
+        for span in self.all_ranges():
+            span.parent = None
 
     def all_ranges(self) -> Iterator[HostRange]:
         return chain.from_iterable(self.ranges.values())

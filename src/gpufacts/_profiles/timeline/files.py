@@ -116,11 +116,11 @@ def _container_memory() -> int | None:
 
 
 def _holds_events(chunk: bytes, encoding: str) -> bool:
-    """Only a sample is looked at, so that this costs nothing beside the parsing."""
-    sample = chunk[-_HEAD_BYTES:]
     if not encoding.startswith("utf-8"):
-        sample = sample.replace(b"\0", b"")
-    return b'"ts"' in sample and sample.count(b"{") * _LEAST_OBJECT_BYTES < len(sample)
+        chunk = chunk.replace(b"\0", b"")
+    # Counting in a sample costs nothing beside the parsing.
+    sample = chunk[-_HEAD_BYTES:]
+    return b'"ts"' in chunk and sample.count(b"{") * _LEAST_OBJECT_BYTES < len(sample)
 
 
 def _head(path: StrPath) -> bytes:

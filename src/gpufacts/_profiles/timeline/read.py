@@ -133,13 +133,12 @@ def _summarised(
         summaries.append(summarise(timeline))
     first = timelines[0]
     processes = {timeline.process: timeline.host for timeline in timelines}
-    steps = [span for span in first.host.all_ranges() if span.name in first.host.step_numbers]
     messages = (each.message for timeline in timelines for each in timeline.activities)
     recording = Recording(
         file=file,
         origin=first.origin,
         step_numbers=frozenset(first.host.step_numbers.values()),
-        longest_step_s=max((step.end - step.start for step in steps), default=0.0),
+        longest_step_s=max((step.end - step.start for step in first.host.steps), default=0.0),
         may_be_a_rank=len(processes) == 1 and _communicates(first),
         gpus=len(timelines),
         largest_group=max((message.group_size for message in messages if message), default=0),
