@@ -70,8 +70,7 @@ def test_a_crash_keeps_what_was_said_before_it(monkeypatch, tmp_path, fault):
 def test_a_hang_in_both_libraries_costs_one_deadline_and_leaves_no_process(monkeypatch, tmp_path):
     faults = {"cuda.init": "hang", "nvml.devices.0.MemoryInfo.total": "hang"}
     env = use_standin(monkeypatch, tmp_path, [H100, RTX_2060], faults=faults)
-    monkeypatch.setattr("gpufacts._machine.api.TIMEOUT_S", 2)
-    machine = gpufacts.this_machine()
+    machine = gpufacts.this_machine(timeout_s=2)
     assert [problem.kind for problem in machine.problems] == ["driver_hang"] * 2
     assert [gpu.uuid is not None for gpu in machine.gpus] == [True, True]
     assert processes_on(env) == []

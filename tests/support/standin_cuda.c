@@ -38,12 +38,12 @@ static int named(const char *word, const int *order, int count) {
   return found;
 }
 
-static void choose_visible(void) {
+static void choose_visible(const char *chosen) {
   long long count;
   int order[MOST];
   standin_number(0, &count, "cuda.count");
   for (int entry = 0; entry < count; entry++) order[entry] = entry;
-  const char *rule = getenv("CUDA_DEVICE_ORDER"), *chosen = getenv("CUDA_VISIBLE_DEVICES");
+  const char *rule = getenv("CUDA_DEVICE_ORDER");
   if (rule && !strcmp(rule, "PCI_BUS_ID")) qsort(order, count, sizeof *order, by_address);
   visible_count = 0;
   if (!chosen) memcpy(visible, order, (visible_count = count) * sizeof *order);
@@ -70,7 +70,11 @@ API cuInit(unsigned flags) {
   const char *unused;
   int code = standin_text(0, &unused, "cuda.init");
   if (code) return code;
-  choose_visible();
+  /* A client of the MPS daemon in "cuda.mps.pipes" may have to wait, and gets the daemon's GPUs. */
+  const char *chosen = getenv("CUDA_VISIBLE_DEVICES"), *pipes = getenv("CUDA_MPS_PIPE_DIRECTORY"), *daemon;
+  if (!standin_text(1, &daemon, "cuda.mps.pipes") && !strcmp(daemon, pipes ? pipes : "/tmp/nvidia-mps"))
+    if ((code = standin_text(0, &chosen, "cuda.mps.visible"))) return code;
+  choose_visible(chosen);
   if (!visible_count) return NO_DEVICE;
   initialised_by = getpid();
   return 0;

@@ -144,12 +144,19 @@ API nvmlDeviceValidateInforom(Device d) {
 /* Link 0 has all of a GPU's NVLink errors. */
 API nvmlDeviceGetFieldValues(Device d, int count, FieldValue *fields) {
   for (FieldValue *field = fields; field < fields + count; field++) {
-    const char *kind = field->id == 161 ? "replay" : field->id == 162 ? "recovery" : field->id == 163 ? "crc" : NULL;
+    const char *kind = field->id == 161 ? "replay" : field->id == 162 ? "recovery" : field->id == 163 ? "crc"
+                     : field->id == 214 ? "failed_recovery" : NULL;
     field->type = SIGNED_LONG_LONG;
     field->code = kind ? standin_number(NOT_SUPPORTED, &field->value, "%s.NvLinkErrors.%s", d, kind)
                        : standin_number(NOT_SUPPORTED, &field->value, "%s.FieldValues:%u", d, field->id);
     if (kind && field->scope) field->value = 0;
   }
+  return 0;
+}
+
+/* Before Hopper. Every link has these counts. */
+API nvmlDeviceGetNvLinkErrorCounter(Device d, unsigned link, unsigned counter, unsigned long long *out) {
+  READ(*out, "%s.NvLinkErrorCounter:%u", d, counter);
   return 0;
 }
 

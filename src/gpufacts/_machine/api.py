@@ -8,28 +8,49 @@ from pathlib import Path
 from gpufacts._core.errors import InputError, NoGpuError
 from gpufacts._core.files import StrPath
 from gpufacts._core.gpu import Gpu
-from gpufacts._machine.probe.live import CUDA_VARIABLES, running_probes
+from gpufacts._machine.probe.live import CUDA_VARIABLES, Scope, mps_may_be_running, running_probes
 from gpufacts._machine.result import Machine, Topology
 
-# This leaves time to clean up and report within 20 s.
-TIMEOUT_S = 17.0
+# Without persistence mode the first program initializes every GPU, which can take half a minute.
+TIMEOUT_S = 180.0
+LONGEST_TIMEOUT_S = 3600
+# This covers a query's imports. One that takes longer is only waiting for the driver.
+_FORK_WAIT_S = 20
 
-# A machine and its devices, by whether its health was read and by the values of CUDA_VARIABLES.
+_OWN_VIEW = Scope(health=False, inforom=False, joins_mps=True)
+
+# A machine and its devices, by what was asked and by the values of CUDA_VARIABLES.
 _known: dict[tuple[object, ...], tuple[Machine, tuple[Gpu, ...]]] = {}
 _probing = threading.RLock()
 
 
-def this_machine(refresh: bool = False) -> Machine:
+def this_machine(refresh: bool = False, *, timeout_s: float = TIMEOUT_S) -> Machine:
     """Every GPU here, and what is wrong. It asks the driver once, or again with `refresh`.
 
-    It never raises for a broken or missing driver: see `Machine.problems`.
+    It never raises for a broken or missing driver: see `Machine.problems`. A driver that has not
+    answered within `timeout_s` counts as hung. It stays outside MPS, so that it disturbs no job;
+    `devices()` gives the GPUs as an MPS client sees them.
     """
-    return _cached(refresh, with_health=True)[0]
+    if not 0 < timeout_s <= LONGEST_TIMEOUT_S:
+        raise InputError(
+            f"The timeout must be above 0 and at most {LONGEST_TIMEOUT_S} s, not {timeout_s:g}."
+        )
+    return _cached(refresh, Scope(health=True, inforom=True, joins_mps=False), timeout_s)[0]
+
+
+def machine_to_list() -> Machine:
+    """`this_machine()` without the InfoROM's checksum, which a glance at the GPUs does not need."""
+    return _cached(False, Scope(health=True, inforom=False, joins_mps=False))[0]
+
+
+def machine_to_measure() -> Machine:
+    """`this_machine()` as a CUDA program sees it now. MPS can renumber GPUs and withhold SMs."""
+    return _cached(True, Scope(health=True, inforom=True, joins_mps=True))[0]
 
 
 def local_machine() -> Machine:
-    """`this_machine()` for a caller that needs no health checks, which take 0.1 s a GPU."""
-    return _cached(refresh=False, with_health=False)[0]
+    """This machine as a CUDA program sees it, without the health checks' 0.1 s a GPU."""
+    return _cached(False, _OWN_VIEW)[0]
 
 
 def devices(refresh: bool = False) -> tuple[Gpu, ...]:
@@ -37,7 +58,7 @@ def devices(refresh: bool = False) -> tuple[Gpu, ...]:
 
     If there are none, `this_machine().problems` says why.
     """
-    return _cached(refresh, with_health=False)[1]
+    return _cached(refresh, _OWN_VIEW)[1]
 
 
 def load_machine(path: StrPath) -> Machine:
@@ -83,23 +104,27 @@ def topology(machine: Machine | StrPath | None = None) -> Topology:
     return Topology(machine)
 
 
-def _cached(refresh: bool, with_health: bool) -> tuple[Machine, tuple[Gpu, ...]]:
+def _cached(
+    refresh: bool, scope: Scope, timeout_s: float = TIMEOUT_S
+) -> tuple[Machine, tuple[Gpu, ...]]:
     # A worker often sets these after its parent has asked.
     choice = tuple(map(os.environ.get, CUDA_VARIABLES))
-    key = (with_health, choice)
+    key = (scope, choice)
     if not refresh and (known := _known.get(key)):
         return known
     with _probing:
         if refresh or key not in _known:
-            machine = _probe(with_health)
+            machine = _probe(scope, timeout_s)
             if refresh:
                 _known.clear()
-            _known[key] = _known[False, choice] = machine, machine.devices
+            _known[key] = machine, machine.devices
+            if scope.joins_mps or not mps_may_be_running():
+                _known[_OWN_VIEW, choice] = _known[key]
         return _known[key]
 
 
-def _probe(with_health: bool) -> Machine:
-    with running_probes(TIMEOUT_S, with_health) as raw:
+def _probe(scope: Scope, timeout_s: float) -> Machine:
+    with running_probes(scope, timeout_s) as raw:
         # The driver takes 0.3 s or more to start, and the catalogue loads in that time.
         from gpufacts._catalog.products import products
         from gpufacts._machine.resolve.machine import interpret
@@ -110,7 +135,7 @@ def _probe(with_health: bool) -> Machine:
 
 def _before_fork() -> None:
     """Let another thread's query end: a child would inherit its half-done imports, and hang."""
-    _probing.acquire(timeout=TIMEOUT_S + 2)
+    _probing.acquire(timeout=_FORK_WAIT_S)
 
 
 def _in_parent() -> None:

@@ -81,10 +81,17 @@ STATE_QUERIES = {
     "nvlink_crc_errors": _query("NvLinkErrors.crc"),
     "nvlink_replays": _query("NvLinkErrors.replay"),
     "nvlink_recoveries": _query("NvLinkErrors.recovery"),
+    "nvlink_failed_recoveries": _query("NvLinkErrors.failed_recovery"),
     # This is by far the slowest call, so it comes last.
     "inforom_valid": _query("InforomValid", "word", "inforom.checksum_validation"),
 }
 # fmt: on
 
 # These only grow, so it takes two samples to judge them.
-LINK_COUNTERS = ("pcie_replays", "nvlink_crc_errors", "nvlink_replays", "nvlink_recoveries")
+LINK_COUNTERS = (
+    "pcie_replays",
+    "nvlink_crc_errors",
+    "nvlink_replays",
+    "nvlink_recoveries",
+    "nvlink_failed_recoveries",
+)

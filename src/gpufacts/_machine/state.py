@@ -91,7 +91,9 @@ class GpuState:
     nvlink_crc_errors: int | None = None
     nvlink_replays: int | None = None
     nvlink_recoveries: int | None = None
-    # Those four counts in an earlier sample, by field name.
+    # How many of those recoveries failed, from Blackwell on.
+    nvlink_failed_recoveries: int | None = None
+    # Those five counts in an earlier sample, by field name.
     earlier_counts: Mapping[str, int] = field(default=EMPTY, hash=False)
     # How long before this sample that one was taken.
     interval_s: float | None = None

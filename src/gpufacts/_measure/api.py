@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpufacts._core.errors import InputError, NoGpuError
 from gpufacts._core.frozen import FrozenMap
 from gpufacts._core.gpu import Gpu
-from gpufacts._machine.api import this_machine
+from gpufacts._machine.api import machine_to_measure
 from gpufacts._machine.find import find_gpus
 from gpufacts._machine.result import Machine
 from gpufacts._measure.benchmarks import (
@@ -55,7 +55,7 @@ def measure_ceilings(
         benchmarks.append(sustained(sustain_s))
     if memtest and MEMTEST not in benchmarks:
         benchmarks.append(MEMTEST)
-    machine = this_machine(refresh=True)
+    machine = machine_to_measure()
     results = Runner(
         _select_gpus(machine, gpu),
         benchmarks,

@@ -2,7 +2,7 @@
 
 import click
 
-from gpufacts._machine.api import load_machine, this_machine
+from gpufacts._machine.api import load_machine, machine_to_list, this_machine
 from gpufacts.cli.common import json_option, show_result
 
 
@@ -22,4 +22,6 @@ def command(file: str | None, as_json: bool) -> None:
       gpufacts list node07.json
       gpufacts list --json | jq '.problems[].kind'
     """
-    show_result(this_machine() if file is None else load_machine(file), as_json=as_json)
+    # The JSON can be saved for `check` and `fleet`, so it holds every reading.
+    probe = this_machine if as_json else machine_to_list
+    show_result(probe() if file is None else load_machine(file), as_json=as_json)

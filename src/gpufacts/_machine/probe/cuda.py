@@ -1,5 +1,6 @@
 """Asks the CUDA driver, through the few calls that every version has. Creates no context."""
 
+import os
 import sys
 from ctypes import byref, c_int, c_size_t, create_string_buffer
 
@@ -7,6 +8,7 @@ from gpufacts._core.attributes import CUDA_ASKED
 from gpufacts._machine.probe.replies import Recorder, RefusedError, Report, load_library, or_none
 from gpufacts._machine.probe.sysroot import WSL_LIBRARIES, system_path
 
+MPS_PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 _PEER_ATTRIBUTES = {"performance_rank": 1, "access_supported": 2, "native_atomics": 3}
 
 
@@ -48,7 +50,11 @@ class _Driver:
         return buffer.raw.hex()
 
 
-def ask(report: Report) -> None:
+def ask(report: Report, joins_mps: bool) -> None:
+    if not joins_mps:
+        # cuInit connects to the MPS daemon, which then tells another user's server to shut down
+        # and makes us wait for that user's job. CUDA runs without MPS if it finds no daemon.
+        os.environ[MPS_PIPE_VARIABLE] = os.devnull
     out = Recorder(report)
     driver = out.ask(("library",), _Driver, keep=False)
     if driver is None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpufacts._core.jsonform import plain
 from gpufacts._machine.child import Child, ChildDiedError, ChildError, ChildTimeoutError
@@ -19,8 +19,23 @@ CUDA_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 _WAIT_FOR_EXIT_S = 0.01
 
 
+class Scope(NamedTuple):
+    """What the probes ask, beyond what each GPU is."""
+
+    # Error counts, temperatures and the kernel log.
+    health: bool
+    # The InfoROM's checksum, for which the driver reads the GPU's flash memory.
+    inforom: bool
+    # Whether CUDA connects to a running MPS daemon, as it does in any CUDA program.
+    joins_mps: bool
+
+
+def mps_may_be_running() -> bool:
+    return os.path.exists(os.environ.get(cuda.MPS_PIPE_VARIABLE) or "/tmp/nvidia-mps")
+
+
 @contextmanager
-def running_probes(timeout_s: float, with_health: bool) -> Iterator[dict[str, Any]]:
+def running_probes(scope: Scope, timeout_s: float) -> Iterator[dict[str, Any]]:
     """Ask CUDA and NVML side by side. The replies are in the dict once the block has ended."""
     deadline = time.monotonic() + timeout_s
     raw: dict[str, Any] = {
@@ -29,8 +44,8 @@ def running_probes(timeout_s: float, with_health: bool) -> Iterator[dict[str, An
         "environment": {key: os.environ[key] for key in CUDA_VARIABLES if key in os.environ},
     }
     tasks: dict[str, Callable[..., None]] = {
-        "cuda": cuda.ask,
-        "nvml": partial(nvml.ask, with_health=with_health),
+        "cuda": partial(cuda.ask, joins_mps=scope.joins_mps),
+        "nvml": partial(nvml.ask, with_health=scope.health, with_inforom=scope.inforom),
     }
     with ExitStack() as running:
         children = {}
@@ -48,7 +63,7 @@ def running_probes(timeout_s: float, with_health: bool) -> Iterator[dict[str, An
             **sysfs.linux_facts(),
         }
         raw["pci"] = sysfs.gpu_functions()
-        if with_health:
+        if scope.health:
             raw["kernel_log"] = plain(kmsg.read_kernel_log())
         yield raw
         for library, child in children.items():

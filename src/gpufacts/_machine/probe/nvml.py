@@ -14,7 +14,7 @@ _NVLINK_TO_GPU = 0
 _P2P_OVER_NVLINK = 2
 
 
-def ask(report: Report, with_health: bool) -> None:
+def ask(report: Report, with_health: bool, with_inforom: bool) -> None:
     out = Recorder(report)
     nvml = out.ask(("library",), Nvml, keep=False)
     if nvml is None:
@@ -40,12 +40,15 @@ def ask(report: Report, with_health: bool) -> None:
     if len(handles) > 1:
         _ask_peers(out, nvml, handles)
     if with_health:
-        _ask_health(out, nvml, handles)
+        _ask_health(out, nvml, handles, with_inforom)
 
 
-def _ask_health(out: Recorder, nvml: Nvml, handles: dict[tuple[str, str], Any]) -> None:
+def _ask_health(
+    out: Recorder, nvml: Nvml, handles: dict[tuple[str, str], Any], with_inforom: bool
+) -> None:
     """Each GPU gets a thread, since these calls wait about 0.1 s on its firmware."""
-    queries = tuple(STATE_QUERIES.values())
+    inforom = STATE_QUERIES["inforom_valid"]
+    queries = tuple(query for query in STATE_QUERIES.values() if with_inforom or query != inforom)
     threads = [
         threading.Thread(target=_ask_each, args=(out, nvml, at, handle, queries))
         for at, handle in handles.items()

@@ -17,8 +17,15 @@ _LINK_IS_UP = (1, 2)
 # The member of a field's value that holds it, by nvmlValueType_t.
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 # For each kind of NVLink error, the fields that count it for one link on Hopper and on Blackwell,
-# and the counter of nvmlDeviceGetNvLinkErrorCounter that does on older GPUs.
-_NVLINK_ERRORS = {"crc": ((163,), 2), "replay": ((161,), 0), "recovery": ((162, 215), 1)}
+# and the counters of nvmlDeviceGetNvLinkErrorCounter that do on older GPUs. Those count CRC errors
+# in flow control and in data apart. Blackwell's recoveries include the ones that failed.
+_NVLINK_ERRORS = {
+    "crc": ((163,), (2, 3)),
+    "replay": ((161,), (0,)),
+    "recovery": ((162, 215), (1,)),
+    "failed_recovery": ((214,), ()),
+}
+_UNREPAIRABLE_MEMORY_V1 = 0x1000008
 # This is nvml.h's layout. That of nvidia-ml-py 12.560 is wrong, and reads a fault as no fabric.
 _FABRIC_MEMBERS: list[tuple[str, Any]] = [
     ("version", ctypes.c_uint),
@@ -130,6 +137,8 @@ class Nvml:
                 links = self.active_nvlinks(handle)
                 counts = {kind: self._nvlink_errors(handle, links, kind) for kind in _NVLINK_ERRORS}
                 return SimpleNamespace(**counts)
+            case "UnrepairableMemoryFlag_v1":
+                return self._unrepairable_memory(handle)
             case "InforomValid":
                 return self._inforom_is_valid(handle)
         return self.call(f"DeviceGet{function}", handle, *args)
@@ -155,13 +164,30 @@ class Nvml:
         return values
 
     def _nvlink_errors(self, handle: object, links: list[int], kind: str) -> int | None:
-        fields, counter = _NVLINK_ERRORS[kind]
+        fields, counters = _NVLINK_ERRORS[kind]
         for field in fields if links else ():
             if counts := or_none(self._fields, handle, [(field, link) for link in links]):
                 return int(sum(counts))
         call = "DeviceGetNvLinkErrorCounter"
-        counts = [or_none(self.call, call, handle, link, counter) for link in links]
-        return sum(counts) if counts and None not in counts else None
+        by_counter = [
+            [or_none(self.call, call, handle, link, counter) for link in links]
+            for counter in counters
+        ]
+        totals = [sum(counts) for counts in by_counter if counts and None not in counts]
+        return sum(totals) if totals else None
+
+    def _unrepairable_memory(self, handle: object) -> int:
+        """nvml.h's structure holds the flag alone, while nvidia-ml-py's has a version before it.
+
+        Both fit in two words, and a driver that follows nvml.h overwrites the version.
+        """
+        function = getattr(self.module.nvmlLib, "nvmlDeviceGetUnrepairableMemoryFlag_v1", None)
+        if function is None:
+            raise RefusedError(_FUNCTION_NOT_FOUND)
+        words = (ctypes.c_uint * 2)(_UNREPAIRABLE_MEMORY_V1, 0)
+        if code := function(handle, words):
+            raise RefusedError(code)
+        return int(words[1] if words[0] == _UNREPAIRABLE_MEMORY_V1 else words[0])
 
     def _inforom_is_valid(self, handle: object) -> int:
         try:
