@@ -399,3 +399,10 @@ def test_bad_input_is_refused_before_measuring(cli, monkeypatch, tmp_path, args,
     result = cli("measure", *args)
     assert result.exit_code == 2
     assert message in " ".join(result.stderr.split())
+
+
+def test_under_mps_the_gpu_that_is_named_is_the_one_that_ran(measure, tmp_path):
+    mps, env = {"pipes": tmp_path, "visible": "1"}, {"CUDA_MPS_PIPE_DIRECTORY": str(tmp_path)}
+    measure("--only", "fp32", "--quick", gpus=[H100] * 2, mps=mps, env=env)
+    gpus = gpufacts.load_machine(tmp_path / "result.json").gpus
+    assert [gpu.pci_address for gpu in gpus if gpu.measurements] == ["0000:02:00.0"]

@@ -12,7 +12,7 @@ import gpufacts
 from gpufacts._measure.benchmarks import MEMTEST
 
 MIB = 2**20
-L2_SIZE = 38
+L2_SIZE, INTEGRATED = 38, 18
 SMALL_H100 = replace(H100, cuda=H100.cuda | {L2_SIZE: MIB // 4})
 # Where memtest_on_host.cpp plants its faults.
 OFFSET, BIT = 0x12340, 1 << 45
@@ -114,12 +114,68 @@ def test_too_little_coverage_is_no_pass(memtest):
     assert (found.verdict, found.value * 1024) == ("inconclusive", pytest.approx(4))
 
 
-def test_memory_that_others_hold_is_not_called_healthy(memtest):
-    found = memtest(held_mib=1000).found
-    assert found.verdict == "inconclusive"
-    assert "of 1006 MiB was free" in found.reason
+@pytest.mark.parametrize(
+    ("machine", "sign"),
+    [
+        ({"nvml": {"ComputeRunningProcesses": 2}}, "in use by 1 other process;"),
+        ({"nvml": {"ComputeRunningProcesses": 1, "MPSComputeRunningProcesses": 3}}, "2 other"),
+        ({"nvml": {"UtilizationRates": 97}}, "97% busy"),
+        ({"held_mib": 1000}, "of 1006 MiB is free"),
+    ],
+)
+def test_a_gpu_that_runs_a_job_loses_no_memory(memtest, tmp_path, machine, sign):
+    result = memtest(**machine)
+    assert (result.returncode, result.found.verdict) == (0, "skipped")
+    assert sign in result.found.reason
+    assert not (tmp_path / "driver.log").exists()
+
+
+def test_the_tests_own_process_is_no_job(memtest):
+    assert memtest(nvml={"ComputeRunningProcesses": 1}).found.verdict == "healthy"
+
+
+def test_an_integrated_gpu_leaves_the_system_a_reserve(measure, kernels, tmp_path):
+    """An 8 GiB board whose file cache holds all but 2 GiB and 6 MiB."""
+    gpu = replace(SMALL_H100, memory_mib=8192, cuda=SMALL_H100.cuda | {INTEGRATED: 1})
+    board = {
+        "gpus": [gpu],
+        "nvml": {"MemoryInfo.free": 0},
+        "files": {"proc/meminfo": "MemTotal: 8388608 kB\nMemAvailable: 7340032 kB"},
+        "env": {"GPUFACTS_STANDIN_MEMTEST": str(kernels), "MEMORY_FAULT": ""},
+    }
+    found = measure("--only", "memtest", free_gib=2 + 6 / 1024, **board).figures[0]["memtest"]
+    assert (found.verdict, found.memory_test.tested_bytes) == ("inconclusive", 6 * MIB)
+    assert "leaves 2 GiB free" in found.reason
+    assert "file cache" in found.reason
+    found = measure("--only", "memtest", free_gib=1.5, **board).figures[0]["memtest"]
+    assert found.verdict == "skipped"
+    assert max(held for *_, held in driver_log(tmp_path, "held")) < 7 * MIB
+
+
+WSL = {"files": {"proc/sys/kernel/osrelease": "6.6.87.2-microsoft-standard-WSL2"}}
+WDDM = {"nvml": {"DriverModel": 0}}
+NOT_READY = 600
+
+
+@pytest.mark.parametrize(
+    ("machine", "fault", "verdict"),
+    [
+        (WSL, "", "inconclusive"),
+        (WDDM, "", "inconclusive"),
+        (WDDM, "stuck at one", "failed"),
+        (WSL | {"faults": {"measure.memtest_write": NOT_READY}}, "", "inconclusive"),
+        (WSL | {"faults": {"measure.allocate": NOT_READY}}, "", "skipped"),
+        ({"faults": {"measure.allocate": NOT_READY}}, "", "failed"),
+    ],
+)
+def test_memory_that_may_be_paged_gets_no_pass_and_no_false_failure(
+    memtest, machine, fault, verdict
+):
+    result = memtest(fault, free_mib=8, **machine)
+    assert (result.found.verdict, result.returncode) == (verdict, verdict == "failed")
+    assert not result.report or result.report.tested_bytes == 6 * MIB
 
 
 def test_memory_that_would_sit_in_l2_is_not_tested(measure):
-    result = measure("--only", "memtest", free_gib=0.1)
+    result = measure("--only", "memtest", gpus=[replace(H100, memory_mib=100)], free_gib=0.1)
     assert "Skipped (memtest): needs 200 MiB of free memory" in result.said

@@ -71,6 +71,7 @@ static int allocate(char **out, u64 size, long owner) {
 }
 
 int cuMemAlloc_v2(char **out, u64 size) {
+  FAULT("measure.allocate");
   double usable = setting("gpu", "free_bytes") * (1 - setting("gpu", "fragmented"));
   if (held[context] + size > usable) return OUT_OF_MEMORY;
   note("held", held[context] + size);

@@ -19,6 +19,13 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned, char **);
 #define READ(name, type) int nvmlDeviceGet##name(char *d, type *out) { \
   long long n; int code = standin_number(3, &n, "%s." #name, d); if (!code) *out = n; return code; }
 READ(UtilizationRates, unsigned)
+READ(DriverModel, unsigned)
+/* The table gives the length of each list of processes, whose entries stay zero. */
+#define PROCESSES(name) int nvmlDeviceGet##name##_v3(char *d, unsigned *count, void *list) { \
+  long long n; int code = standin_number(3, &n, "%s." #name, d); if (code) return code; \
+  *count = n; return n && !list ? 7 : 0; }
+PROCESSES(ComputeRunningProcesses)
+PROCESSES(MPSComputeRunningProcesses)
 int nvmlDeviceGetHandleByPciBusId_v2(const char *address, char **out) {
   const char *own;
   for (int n = 0; !standin_text(6, &own, "nvml.devices.%d.PciInfo.busId", n); n++)
@@ -79,6 +86,8 @@ def measuring_env(
     nvml=None,
     checks=None,
     faults=None,
+    files=None,
+    mps=None,
     **versions,
 ):
     """The environment of such a machine. `checks` maps a kernel to what its check finds."""
@@ -90,8 +99,10 @@ def measuring_env(
         **_kernel_times(gpus[0].sm_count, clock_mhz, dram_gbs),
         **{f"{name}_check": found for name, found in (checks or {}).items()},
     }
+    if mps:
+        raw["cuda"]["mps"] = mps
     extra_c = (SOURCES / "measure_standin.c").read_text()
-    env = standin_env(folder, raw, faults=faults, extra_c=extra_c, extra_nvml_c=_NVML)
+    env = standin_env(folder, raw, faults=faults, files=files, extra_c=extra_c, extra_nvml_c=_NVML)
     return env | {"GPUFACTS_STANDIN_LOG": str(folder / "driver.log")}
 
 

@@ -53,8 +53,9 @@ def measure_ceilings(
         benchmarks += SWEEPS
     if sustain_s is not None:
         benchmarks.append(sustained(sustain_s))
-    if memtest and MEMTEST not in benchmarks:
-        benchmarks.append(MEMTEST)
+    if memtest or MEMTEST in benchmarks:
+        # It comes last, since a CUDA error that it excuses can still spoil the context.
+        benchmarks = [*(other for other in benchmarks if other != MEMTEST), MEMTEST]
     machine = machine_to_measure()
     results = Runner(
         _select_gpus(machine, gpu),

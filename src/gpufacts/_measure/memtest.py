@@ -12,14 +12,22 @@ from gpufacts._core.measurement import Measurement, MemoryTest, WrongWord
 from gpufacts._measure.causes import HEALTHY, Judgement
 from gpufacts._measure.compiler import CudaKernel
 from gpufacts._measure.errors import FailedError, SkippedError
+from gpufacts._measure.limits import is_integrated
 from gpufacts._measure.memory import GIB, MIB, VECTOR_BYTES, l2_bytes
 from gpufacts._measure.recipe import Recipe
 from gpufacts._measure.session import Session
+from gpufacts._measure.telemetry import BUSY_PERCENT
 from gpufacts._measure.timing import Effort
 from gpufacts._render.text import counted, size_text
 
 # These are shares of the free memory. What is left keeps the driver and a desktop going.
 _WANTED_SHARE, _LEAST_SHARE = 0.96, 0.95
+# Windows refuses or pages out allocations well before the free memory is used up.
+_WANTED_SHARE_IF_PAGED = 0.75
+# An integrated GPU's memory is the system's, which can freeze when it runs out. The test leaves
+# the larger of this size and this share of all the memory.
+_RESERVE_BYTES, _RESERVE_SHARE = 2 * GIB, 0.1
+_PAGED = "Windows and WSL can page GPU memory, so system memory may have been tested in its place"
 # This is a share of all the memory. DCGM's memory test asks for the same.
 _LEAST_SHARE_OF_ALL = 0.75
 # With less than this many times L2, too much of what is read back would come from the cache.
@@ -70,7 +78,7 @@ _PASSES = tuple(
 
 
 class _Memory:
-    """Nearly all the free memory of a GPU, in chunks."""
+    """As much of the free memory of a GPU as can safely be taken, in chunks."""
 
     def __init__(self, session: Session) -> None:
         self._device = device = session.device
@@ -82,10 +90,11 @@ class _Memory:
         self.free_bytes, self.size = device.free_bytes(), 0
         # Each is an address and a size.
         self._chunks: list[tuple[int, int]] = []
+        wanted = _wanted_bytes(session, self.free_bytes)
         size = _LARGEST_CHUNK
-        while size >= _SMALLEST_CHUNK and self.size < self.free_bytes * _WANTED_SHARE:
+        while size >= _SMALLEST_CHUNK and self.size < wanted:
             # The chunks shrink towards the end, and where the free memory is fragmented.
-            if size > _SMALLEST_CHUNK and self.size + size > self.free_bytes * _WANTED_SHARE:
+            if size > _SMALLEST_CHUNK and self.size + size > wanted:
                 size //= 2
                 continue
             try:
@@ -142,16 +151,14 @@ class Memtest(Recipe):
         self, session: Session, unit: str, effort: Effort, progress: Callable[[str], None]
     ) -> Measurement:
         start, ecc_before = time.monotonic(), session.telemetry.ecc_errors()
-        memory = _Memory(session)
-        if memory.size < (least := _LEAST_TIMES_L2 * l2_bytes(session)):
-            raise SkippedError(f"needs {size_text(least)} of free memory to get past L2")
+        memory = _take_memory(session)
         report, error = _run_passes(memory, progress)
         corrected, uncorrected = (
             None if before is None or after is None else after - before
             for before, after in zip(ecc_before, session.telemetry.ecc_errors(), strict=True)
         )
         report = replace(report, corrected_ecc_errors=corrected, uncorrected_ecc_errors=uncorrected)
-        judgement = _judgement(report, error, session.gpu)
+        judgement = _judgement(report, error, session)
         return Measurement(
             value=None if judgement.verdict == "failed" else memory.size / GIB,
             unit=unit,
@@ -161,6 +168,50 @@ class Memtest(Recipe):
             duration_s=time.monotonic() - start,
             memory_test=report,
         )
+
+
+def _take_memory(session: Session) -> _Memory:
+    if sign := _sign_of_a_job(session):
+        raise SkippedError(
+            f"{sign}; the test could starve a job of memory, so it needs an idle GPU"
+        )
+    try:
+        memory = _Memory(session)
+    except FailedError as error:
+        if session.telemetry.memory_may_be_paged:
+            raise SkippedError(f"Windows did not provide the memory: {error}") from error
+        raise
+    if memory.size < (least := _LEAST_TIMES_L2 * l2_bytes(session)):
+        reason = f"needs {size_text(least)} of free memory to get past L2"
+        if reserve := _reserve_bytes(session.gpu):
+            reason += f", beyond the {size_text(reserve)} that it leaves to the system"
+        raise SkippedError(reason)
+    return memory
+
+
+def _sign_of_a_job(session: Session) -> str | None:
+    """A container, Windows or a Jetson can hide other processes, so load and memory count too."""
+    gpu, telemetry = session.gpu, session.telemetry
+    if others := telemetry.other_processes():
+        return f"the GPU is in use by {others} other process{'es' if others > 1 else ''}"
+    if (busy := telemetry.busy_percent or 0) >= BUSY_PERCENT:
+        return f"the GPU was {busy:.0f}% busy"
+    # On an integrated GPU, CUDA counts the file cache as used, and the system's figure does not.
+    free = gpu.memory_free_bytes if is_integrated(gpu) else session.device.free_bytes()
+    if free and gpu.memory_bytes and free < gpu.memory_bytes * _LEAST_SHARE_OF_ALL:
+        return f"only {size_text(free)} of {size_text(gpu.memory_bytes)} is free"
+    return None
+
+
+def _reserve_bytes(gpu: Gpu) -> float:
+    return (
+        max(_RESERVE_BYTES, (gpu.memory_bytes or 0) * _RESERVE_SHARE) if is_integrated(gpu) else 0
+    )
+
+
+def _wanted_bytes(session: Session, free_bytes: int) -> float:
+    share = _WANTED_SHARE_IF_PAGED if session.telemetry.memory_may_be_paged else _WANTED_SHARE
+    return min(free_bytes * share, free_bytes - _reserve_bytes(session.gpu))
 
 
 def _run_passes(
@@ -194,24 +245,38 @@ def _run_passes(
     return report, error
 
 
-def _judgement(report: MemoryTest, error: FailedError | None, gpu: Gpu) -> Judgement:
+def _judgement(report: MemoryTest, error: FailedError | None, session: Session) -> Judgement:
+    gpu, is_paged = session.gpu, session.telemetry.memory_may_be_paged
     faults = []
     if report.wrong_reads:
         words = counted(report.wrong_words or _LOG_ENTRIES, "wrong word")
         faults.append(words if report.wrong_words else f"at least {words}")
     if report.uncorrected_ecc_errors:
         faults.append(counted(report.uncorrected_ecc_errors, "uncorrected ECC error"))
-    if error:
+    # Under paging, a CUDA error alone may only mean that Windows took the memory back.
+    if error and (faults or not is_paged):
         faults.append(str(error))
     if faults:
         return Judgement("failed", "; ".join(faults))
     if report.corrected_ecc_errors:
         errors = counted(report.corrected_ecc_errors, "error")
         return Judgement("inconclusive", f"every word was right, but ECC corrected {errors}")
-    if report.tested_bytes < report.free_bytes * _LEAST_SHARE:
+    if is_paged:
+        outcome = f"the test ended early ({error})" if error else "every word was right"
+        return Judgement("inconclusive", f"{outcome}; {_PAGED}")
+    reserve = _reserve_bytes(gpu)
+    if report.tested_bytes < (report.free_bytes - reserve) * _LEAST_SHARE:
         reason = f"less than {_LEAST_SHARE:.0%} of the free memory could be allocated"
         return Judgement("inconclusive", reason)
     if gpu.memory_bytes and report.tested_bytes < gpu.memory_bytes * _LEAST_SHARE_OF_ALL:
-        reason = f"only {size_text(report.free_bytes)} of {size_text(gpu.memory_bytes)} was free"
-        return Judgement("inconclusive", f"{reason}; stop the programs that hold the rest")
+        reason = (
+            f"only {size_text(report.tested_bytes)} of {size_text(gpu.memory_bytes)} was tested"
+        )
+        why = (
+            f"the GPU shares its memory with the system, so the test leaves {size_text(reserve)} "
+            "free and does not touch what programs and the file cache hold"
+            if reserve
+            else "stop the programs that hold the rest"
+        )
+        return Judgement("inconclusive", f"{reason}; {why}")
     return HEALTHY

@@ -144,7 +144,7 @@ class Runner:
             self._leave_out(gpu, benchmark, self._given_up[gpu])
             return worker
         self._report(gpu, benchmark.key)
-        worker.send(tasks.measure, gpu, benchmark, self._effort)
+        worker.send(tasks.measure, gpu, benchmark, self._effort, self._busy_percent[gpu])
         try:
             measured: Measurement = worker.result(
                 self._timeout_s * benchmark.recipe.patience,
@@ -154,9 +154,6 @@ class Runner:
             self._leave_out(gpu, benchmark, error)
             self._hangs[gpu] = self._hangs[gpu] + 1 if isinstance(error, ChildTimeoutError) else 0
         else:
-            if measured.conditions:
-                conditions = replace(measured.conditions, busy_percent=self._busy_percent[gpu])
-                measured = replace(measured, conditions=conditions)
             self._results[gpu][benchmark.key], self._hangs[gpu] = measured, 0
         if self._hangs[gpu] == _MOST_HANGS_IN_A_ROW:
             self._given_up[gpu] = FailedError("not tried, since the GPU had stopped answering")

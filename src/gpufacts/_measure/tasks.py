@@ -46,9 +46,14 @@ def prepare_torch(progress: Progress, gpus: Sequence[Gpu]) -> None:
     importlib.import_module("torch")
 
 
-def measure(progress: Progress, gpu: Gpu, benchmark: Benchmark, effort: Effort) -> Measurement:
+def measure(
+    progress: Progress, gpu: Gpu, benchmark: Benchmark, effort: Effort, busy_percent: float | None
+) -> Measurement:
+    """`busy_percent` is from before the first test, which another worker may have run."""
+    session = session_for(gpu)
+    session.telemetry.busy_percent = busy_percent
     try:
-        measured = benchmark.recipe.measure(session_for(gpu), benchmark.unit, effort, progress)
+        measured = benchmark.recipe.measure(session, benchmark.unit, effort, progress)
     finally:
         # This also runs when the worker is asked to stop. Under MPS, a process that ends with
         # kernels still running can leave the server and its other clients in an undefined state.

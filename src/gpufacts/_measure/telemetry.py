@@ -1,10 +1,12 @@
 """What NVML reports of a GPU under load. It only reads, and what it cannot read is None."""
 
 import os
+import sys
 
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.measurement import Conditions
 from gpufacts._machine.probe.nvml_library import NvmlDevice
+from gpufacts._machine.probe.sysfs import is_wsl
 from gpufacts._machine.state import ClockReason
 from gpufacts._measure.pcie import slowest_uplink_gbs
 
@@ -20,8 +22,11 @@ _SLOWDOWNS = {
     "board_limit": 0x200,
     "reliability": 0x400,
 }
+# From this utilization on, a GPU counts as running other work.
+BUSY_PERCENT = 10
 # These numbers are from nvml.h.
-_GPU_SENSOR, _MEMORY_CLOCK, _WDDM = 0, 2, 0
+_GPU_SENSOR, _MEMORY_CLOCK = 0, 2
+_WDDM, _MCDM = 0, 2
 _CORRECTED, _UNCORRECTED, _SINCE_DRIVER_LOAD = 0, 1, 0
 
 
@@ -32,20 +37,36 @@ class Telemetry:
         self._get = NvmlDevice(gpu.pci_address, gpu.uuid).get
         self.busy_percent: float | None = self._get("UtilizationRates.gpu")
         self._uplink_gbs = slowest_uplink_gbs(gpu.pci_address) if gpu.pci_address else None
-        self._is_wddm = self._get("DriverModel.0") == _WDDM
+        # A MIG slice has its own processes, and those of the other slices do not touch it.
+        self._get_own = NvmlDevice(None, gpu.uuid).get if gpu.parent else self._get
+        model = self._get("DriverModel.0")
+        self._is_wddm = model == _WDDM
+        # Windows can back an allocation with system memory, unless the GPU is in TCC mode.
+        self.memory_may_be_paged = (
+            model in (_WDDM, _MCDM)
+            or is_wsl()
+            or (sys.platform == "win32" and not gpu.attributes.get("tcc_driver"))
+        )
+
+    def other_processes(self) -> int | None:
+        """How many processes compute on the GPU besides this one, which must have a context."""
+        # Windows lists every desktop program as a compute process, so there the list says nothing.
+        if self._is_wddm:
+            return None
+        # They are counted and not matched by ID, since a container gets the host's IDs. The first
+        # list may show all of MPS's clients as their one server.
+        lists = map(self._get_own, ("ComputeRunningProcesses", "MPSComputeRunningProcesses"))
+        return max((len(processes) - 1 for processes in lists if processes), default=None)
 
     def conditions(self) -> Conditions:
         reasons = self._get("CurrentClocksEventReasons") or 0
-        # Windows lists every desktop program as a compute process, so there the list says nothing.
-        processes = None if self._is_wddm else self._get("ComputeRunningProcesses")
         return Conditions(
             slowdowns=tuple(name for name, mask in _SLOWDOWNS.items() if reasons & mask),
             temperature_c=self._get(f"Temperature:{_GPU_SENSOR}"),
             memory_clock_mhz=self._get(f"ClockInfo:{_MEMORY_CLOCK}") or None,
             power_limit_w=self._watts("EnforcedPowerLimit"),
             default_power_limit_w=self._watts("PowerManagementDefaultLimit"),
-            # They are counted and not matched by ID, since a container gets the host's IDs.
-            other_processes=len(processes) - 1 if processes else None,
+            other_processes=self.other_processes(),
             busy_percent=self.busy_percent,
             pcie_generation=self._get("CurrPcieLinkGeneration") or None,
             pcie_lanes=self._get("CurrPcieLinkWidth") or None,

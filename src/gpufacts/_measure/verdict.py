@@ -20,12 +20,12 @@ from gpufacts._measure.benchmarks import BENCHMARKS
 from gpufacts._measure.causes import HEALTHY, Judgement, check_memory_clock, slowdown_cause
 from gpufacts._measure.families import LOW_WITH_NO_PEER_MARK, Band, Family, family_of
 from gpufacts._measure.limits import PER_SECOND, is_integrated, is_slice, no_limits
+from gpufacts._measure.telemetry import BUSY_PERCENT
 
 LATENCY_UNITS = ("ns", "us", "ms", "cycles")
 
 _TIMING_ERROR = 1.01
 _MOST_SPREAD = 0.10
-_BUSY_PERCENT = 10
 # A figure that comes with no clock is low under this share of the peak.
 _LOW_WITH_NO_CLOCK = 0.6
 _IMPOSSIBLE = 1e18
@@ -134,7 +134,7 @@ def _per_clock(gpu: Gpu, measured: Measurement, family: Family) -> float | None:
 def _judgement(
     gpu: Gpu, measured: Measurement, family: Family, conditions: Conditions
 ) -> Judgement:
-    is_busy = (conditions.busy_percent or 0) >= _BUSY_PERCENT
+    is_busy = (conditions.busy_percent or 0) >= BUSY_PERCENT
     if not (band := family.band(gpu)):
         if is_busy and conditions.other_processes != 0:
             return Judgement("inconclusive", _ANOTHER_PROCESS, is_limit=True)

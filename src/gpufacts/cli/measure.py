@@ -31,7 +31,7 @@ from gpufacts.cli.common import NEGATIVE_VERDICT, json_option, progress, show_re
     metavar="SECONDS",
     help="Add an unbroken, checked load, with its clock, power and temperature.",
 )
-@click.option("--memtest", is_flag=True, help="Add a pattern test of nearly all the free memory.")
+@click.option("--memtest", is_flag=True, help="Add a pattern test of an idle GPU's free memory.")
 @click.option(
     "-o",
     "--output",

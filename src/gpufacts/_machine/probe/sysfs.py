@@ -67,7 +67,7 @@ def linux_facts() -> dict[str, Any]:
     memory = dict(re.findall(r"(MemTotal|MemAvailable): +(\d+) kB", _text("proc/meminfo") or ""))
     module = re.search(r" (\d+\.\d+(?:\.\d+)?) ", _text("proc/driver/nvidia/version") or "")
     return {
-        "wsl": "microsoft" in (_text("proc/sys/kernel/osrelease") or "").lower(),
+        "wsl": is_wsl(),
         "container": _in_container(),
         "board": _text("proc/device-tree/model") or _text("sys/firmware/devicetree/base/model"),
         "kernel_module": module[1] if module else _text("sys/module/nvidia/version"),
@@ -79,6 +79,10 @@ def linux_facts() -> dict[str, Any]:
         ),
         "memory": {name: int(kib) * 1024 for name, kib in memory.items()},
     }
+
+
+def is_wsl() -> bool:
+    return "microsoft" in (_text("proc/sys/kernel/osrelease") or "").lower()
 
 
 def _in_container() -> bool:
