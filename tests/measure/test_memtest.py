@@ -177,5 +177,6 @@ def test_memory_that_may_be_paged_gets_no_pass_and_no_false_failure(
 
 
 def test_memory_that_would_sit_in_l2_is_not_tested(measure):
-    result = measure("--only", "memtest", gpus=[replace(H100, memory_mib=100)], free_gib=0.1)
+    gpu = replace(H100, memory_mib=100, nvml={"MemoryInfo.free": 0})
+    result = measure("--only", "memtest", gpus=[gpu], free_gib=0.1)
     assert "Skipped (memtest): needs 200 MiB of free memory" in result.said

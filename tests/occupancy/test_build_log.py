@@ -154,14 +154,6 @@ def test_a_wrapped_line_keeps_its_shared_memory(name):
     assert row.occupancy.occupancy == 0.375
 
 
-def test_the_tail_of_a_log_gives_the_kernels_that_are_whole():
-    table = log_occupancy(HERE / "ptxas-tail.txt", threads=256)
-    assert [(row.compiled.target, row.compiled.registers) for row in table.kernels] == [
-        ("sm_90a", 24)
-    ]
-    assert "Left out 1" in table.notes[0]
-
-
 @pytest.mark.parametrize("width", range(20, 130, 7))
 @pytest.mark.parametrize("text", [TEXT, LINKED.read_text()], ids=["ptxas", "nvlink"])
 def test_any_wrapping_gives_the_same_figures(text, width):
@@ -175,12 +167,67 @@ def test_any_wrapping_gives_the_same_figures(text, width):
 
 
 def test_a_cut_lost_or_repeated_line_never_gives_another_figure():
-    # From 9.0 on a line has no last item to miss, so a cut exactly between two cannot show.
     lines = TEXT[: TEXT.index("'sm_90a'")].splitlines()[:-1]
-    whole = figures(TEXT)
+    whole = figures(TEXT) | {("(unnamed)", "sm_80", 80, 0, 0)}
     for at, line in enumerate(lines):
         for changed in ([line, line], *([line[:end]] for end in range(len(line)))):
             assert figures("\n".join([*lines[:at], *changed, *lines[at + 1 :]])) <= whole, changed
+
+
+def test_a_log_that_stops_anywhere_gives_a_right_figure_or_a_bound():
+    whole = {(k.name, k.target): k for k in parse_build_log(TEXT, "log").kernels}
+    for end in range(len(TEXT)):
+        with suppress(InputError):
+            for kernel in parse_build_log(TEXT[:end], "log").kernels:
+                true = whole[kernel.name, kernel.target]
+                assert kernel == true or (kernel.may_be_cut and kernel.registers == true.registers)
+
+
+def only_kernel(cli, *args, stdin=None):
+    (kernel,) = json.loads(cli("occupancy", *args, "--json", stdin=stdin).stdout)["kernels"]
+    return kernel
+
+
+def test_a_line_cut_after_its_barrier_count_gives_an_upper_bound(cli):
+    line = "ptxas info    : Used 30 registers, used 1 barriers"
+    cut, whole = (
+        only_kernel(cli, "H100", "--ptxas", "-", "-t", 256, stdin=line + end) for end in ("", "\n")
+    )
+    assert (cut["blocks_per_sm"], cut["shared_bytes"], whole["blocks_per_sm"]) == (None, None, 8)
+    assert cut["at_most"]["blocks_per_sm"] == 8
+
+
+def test_with_no_barrier_count_the_result_is_a_bound_where_barriers_could_limit_it(cli):
+    dump = ("--ptxas", HERE / "cuobjdump-16-barriers.txt")
+    bound = only_kernel(cli, *dump, "-t", 64, "--grid", 1000)
+    assert (bound["occupancy"], bound["barriers"], bound["waves"]) == (None, None, None)
+    assert bound["at_most"] == {"blocks_per_sm": 32, "warps_per_sm": 64, "occupancy": 1}
+    assert "At most 32 blocks" in cli("occupancy", *dump, "-t", 64).stdout
+    # Hopper's 64 barriers always allow 4 blocks.
+    assert only_kernel(cli, *dump, "-t", 512)["occupancy"] == 1
+    told = only_kernel(cli, *dump, "-t", 64, "--barriers", 16)
+    logged = only_kernel(cli, "--ptxas", HERE / "ptxas-16-barriers.log", "-t", 64)
+    assert told["occupancy"] == logged["occupancy"] == 0.125
+
+
+def test_a_table_marks_its_bounds_and_ampere_has_none(cli):
+    ampere, hopper = cli("occupancy", "-", "-t", 64, stdin=DUMP).stdout.split("sm_90", 1)
+    assert ("<=" in ampere, "<=100%" in hopper, "--barriers" in hopper) == (False, True, True)
+
+
+def test_the_target_of_ptx_does_not_hide_the_figures_before_it(cli):
+    kernel = only_kernel(cli, "V100", "-t", 256, "--ptxas", HERE / "res-usage-elf-first.txt")
+    assert (kernel["registers"], kernel["blocks_per_sm"]) == (72, 3)
+
+
+def test_a_tail_keeps_its_first_kernel_only_if_its_target_shows():
+    path = HERE / "ptxas-tail-unnamed.txt"
+    first, _ = log_occupancy(path, threads=384).kernels
+    assert (first.name, first.compiled.registers) == ("(unnamed)", 168)
+    assert (first.compiled.target, first.occupancy.blocks_per_sm) == ("sm_90a", 1)
+    log = parse_build_log(path.read_text().replace("smem", "smem\nptxas info : 0 bytes gmem"), "")
+    assert [kernel.registers for kernel in log.kernels] == [10]
+    assert "Left out 1" in log.notes[0]
 
 
 def test_cuobjdumps_listing_gives_what_ptxas_gave(need, tmp_path):

@@ -49,13 +49,16 @@ def advise(
     notes, waves, clusters, spare = [], None, None, None
     if current.blocks_per_sm:
         most = _most(current, "shared_memory", current.blocks_per_sm)
-        spare = None if most is None else most - current.kernel.shared_bytes
+        if most is not None and not current.is_upper_bound:
+            spare = most - current.kernel.shared_bytes
         clusters = resident_clusters(current, grid_blocks) if size > 1 else None
         try:
             per_wave = _blocks_per_wave(current, clusters) if grid_blocks or clusters else None
             waves = _waves(grid_blocks, per_wave) if grid_blocks and per_wave else None
         except UnknownFigureError as error:
             notes.append(f"Waves need the SM count of one product. {error}")
+    if current.is_upper_bound:
+        notes.append(why_upper_bound(current))
     if idle := -current.kernel.threads % WARP_SIZE:
         notes.append(f"The last warp of each block has {idle} of its {WARP_SIZE} lanes idle.")
     # What a change would give depends on the registers.
@@ -72,6 +75,18 @@ def advise(
     )
 
 
+def why_upper_bound(current: Occupancy) -> str:
+    if "shared_bytes" in current.kernel.unknown:
+        return (
+            "The log stops with no line break, where static shared memory may have been cut off, "
+            "so the last kernel's figures are upper bounds. Pass the whole log."
+        )
+    return (
+        "The log gives no barrier count, and barriers could allow fewer blocks, so these are upper "
+        "bounds. Pass --barriers (__syncthreads() alone is 1), or the log of a recent nvcc."
+    )
+
+
 def by_block_size(current: Occupancy) -> list[Occupancy]:
     most = current.gpu.require("max_threads_per_block")
     return [refit(current, threads=threads) for threads in range(WARP_SIZE, most + 1, WARP_SIZE)]
@@ -84,10 +99,10 @@ def best_block_sizes(current: Occupancy) -> tuple[Occupancy, ...]:
 
 
 def with_best_block_size(current: Occupancy) -> Occupancy:
-    """At the best block size that is nearest to a usual one."""
+    """At the best block size that is nearest to a usual one. A sure figure beats a bound."""
     best = min(
         best_block_sizes(current),
-        key=lambda result: abs(result.kernel.threads - _USUAL_THREADS),
+        key=lambda result: (result.is_upper_bound, abs(result.kernel.threads - _USUAL_THREADS)),
         default=current,
     )
     return replace(best, is_best_block_size=True)
@@ -169,8 +184,10 @@ def _most(current: Occupancy, resource: str, blocks: int) -> int | None:
 
 
 def _blocks_per_wave(current: Occupancy, clusters: Clusters | None) -> int | None:
-    """The blocks that the whole GPU holds. None where clusters make that a range."""
+    """The blocks that the whole GPU holds. None where that is a range or a bound."""
     sm_count: int = current.gpu.require("sm_count")
+    if current.is_upper_bound:
+        return None
     if clusters is None:
         return current.blocks_per_sm * sm_count
     if clusters.most_resident and clusters.fewest_resident == clusters.most_resident:

@@ -6,20 +6,25 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
+from operator import attrgetter
 
+from gpufacts._core.architecture import WARP_SIZE
 from gpufacts._core.errors import InputError, UnknownFigureError, UnknownGpuError
 from gpufacts._core.files import StrPath, read_text
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.target import Target
 from gpufacts._machine.find import GpuSpecs, find_gpu
+from gpufacts._occupancy.advice import with_best_block_size
 from gpufacts._occupancy.api import kinds_of_gpu, occupancy
+from gpufacts._occupancy.fit import fit
 from gpufacts._occupancy.ptxas import CompiledKernel, parse_build_log
 from gpufacts._occupancy.result import KernelOccupancy, Occupancy, OccupancyTable
 from gpufacts._targets.rules import machine_code_runs_on
 
 _LIMIT_MB = 200
 _HOPPER = (9, 0)
+_resources_of = attrgetter("target", "registers", "static_shared_bytes", "barriers", "may_be_cut")
 
 
 def log_occupancy(
@@ -28,7 +33,7 @@ def log_occupancy(
     *,
     threads: int | None = None,
     shared_bytes: int | str = 0,
-    barriers: int = 1,
+    barriers: int | None = None,
     carveout_percent: int | None = None,
     cluster_size: int = 1,
     kernel: str = "",
@@ -38,7 +43,8 @@ def log_occupancy(
     The log is the output of `ptxas -v`, nvlink or `cuobjdump -res-usage`; "-" is standard input.
     With no `gpu`, each kernel is taken on the architecture that it was compiled for. With no
     `threads`, each gets its best block size. `shared_bytes` is the dynamic shared memory, and
-    `barriers` counts only where the log gives none.
+    `barriers` counts only where the log gives none. With neither, a result that barriers could
+    lower has `is_upper_bound` set.
     """
     source = "Standard input" if log == "-" else str(log)
     parsed = parse_build_log(read_text(log, limit_mb=_LIMIT_MB), source)
@@ -48,13 +54,23 @@ def log_occupancy(
     if gpu is None and any(entry.target is None for entry in entries):
         raise InputError(f"{source} does not say what it was compiled for. Name the GPU too.")
     gpu_for_target = cache(find_gpu)
-    fit_launch = partial(
-        occupancy,
-        threads=threads,
-        shared_bytes=shared_bytes,
-        carveout_percent=carveout_percent,
-        cluster_size=cluster_size,
-    )
+
+    def occupancy_of(entry: CompiledKernel, device: Gpu) -> Occupancy:
+        count = barriers if entry.barriers is None else entry.barriers
+        result = occupancy(
+            device,
+            threads=WARP_SIZE if threads is None else threads,
+            registers=entry.registers,
+            shared_bytes=shared_bytes,
+            static_shared_bytes=entry.static_shared_bytes,
+            barriers=1 if count is None else count,
+            carveout_percent=carveout_percent,
+            cluster_size=cluster_size,
+        )
+        is_unknown = {"barriers": count is None, "shared_bytes": entry.may_be_cut}
+        if unknown := tuple(field for field in is_unknown if is_unknown[field]):
+            result = fit(result.gpu, result.kernel._replace(unknown=unknown))
+        return with_best_block_size(result) if threads is None else result
 
     rows = []
     for chosen in [None] if gpu is None else kinds_of_gpu(gpu):
@@ -64,14 +80,9 @@ def log_occupancy(
             try:
                 device = chosen or gpu_for_target(entry.target)
                 entry = _without_reserve(entry, device)
-                key = (entry.target, entry.registers, entry.static_shared_bytes, entry.barriers)
+                key = _resources_of(entry)
                 if key not in results:
-                    results[key] = fit_launch(
-                        device,
-                        registers=entry.registers,
-                        static_shared_bytes=entry.static_shared_bytes,
-                        barriers=barriers if entry.barriers is None else entry.barriers,
-                    )
+                    results[key] = occupancy_of(entry, device)
             except (UnknownFigureError, UnknownGpuError) as error:
                 # A build for every architecture must not fail on the one that is not modelled.
                 notes.append(f"Left out {entry.target or chosen}. {error}")

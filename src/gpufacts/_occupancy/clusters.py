@@ -47,7 +47,7 @@ def resident_clusters(current: Occupancy, grid_blocks: int | None) -> Clusters:
     # A GPC is made of whole TPCs, so clusters of two leave no SM over.
     stranded_per_gpc = size - math.gcd(size, _SMS_PER_TPC)
     fewest = None
-    if sms and (architecture.max_gpcs or not stranded_per_gpc):
+    if sms and not current.is_upper_bound and (architecture.max_gpcs or not stranded_per_gpc):
         usable = max(sms - stranded_per_gpc * (architecture.max_gpcs or 0), 0)
         fewest = math.ceil(usable / size) * min(current.blocks_per_sm, SURE_BLOCKS_PER_SM)
         fewest = min(fewest, most or 0)

@@ -82,7 +82,16 @@ def fit(gpu: Gpu, kernel: BlockResources) -> Occupancy:
         allocated_shared_bytes=shared_bytes,
         carveout_bytes=carveout,
         reason=" ".join(refusals.values()) or None,
+        is_upper_bound=bool(kernel.unknown)
+        and _may_hold_fewer(kernel, rules.barriers_per_sm, blocks),
     )
+
+
+def _may_hold_fewer(kernel: BlockResources, sm_barriers: int | None, blocks: int) -> bool:
+    """Whether the resources that are unknown could limit an SM to fewer than `blocks`."""
+    if "shared_bytes" in kernel.unknown:
+        return blocks > 0
+    return sm_barriers is not None and sm_barriers // MAX_BARRIERS_PER_BLOCK < blocks
 
 
 def refit(current: Occupancy, **changes: int) -> Occupancy:

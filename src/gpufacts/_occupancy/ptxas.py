@@ -37,6 +37,10 @@ _SHARED = re.compile(r"([\d+]+) *bytes *smem")
 _STRAY_SHARED = re.compile(r"bytes *smem")
 # nvlink prints two such lines for each kernel.
 _LINKER_LINE = re.compile(r"nvlink *info *:(?! *\d)")
+# ptxas starts its output for each target with the size of the global variables.
+_NEW_TARGET = re.compile(r"bytes *gmem")
+# PTX has no registers yet, so its target says nothing of any figures.
+_PTX_TARGET = re.compile(r"Fatbin ptx code(?:(?!Fatbin|REG:).){0,500}?arch = ", re.DOTALL)
 _BARRIERS = re.compile(r"(\d+) *barriers")
 
 
@@ -56,6 +60,8 @@ class CompiledKernel:
     spill_store_bytes: int | None = None
     # Which program printed the figures: ptxas, nvlink or cuobjdump.
     tool: str = "ptxas"
+    # Whether the log stops inside its line, so that static shared memory may have been cut off.
+    may_be_cut: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,9 +71,9 @@ class BuildLog:
 
 
 def parse_build_log(text: str, source: str) -> BuildLog:
-    """Each distinct kernel whose name and figures are whole, in the log's order."""
+    """Each distinct kernel whose figures can be trusted, in the log's order."""
     text = text.replace("\N{NO-BREAK SPACE}", " ").replace("\r", "\n")
-    compiled, mixed_count, cut_count = _compiler_kernels(text.replace("\n", ""))
+    compiled, mixed_count, cut_count = _compiler_kernels(text)
     dumped, cut_in_dump = _dumped_kernels(text)
     notes = []
     if mixed_count:
@@ -91,10 +97,11 @@ def _dumped_kernels(text: str) -> tuple[list[CompiledKernel], int]:
     """The kernels that cuobjdump lists, and the number whose lines are cut."""
     if "REG:" not in text:
         return [], 0
+    text = _PTX_TARGET.sub("", text)
     # Once the lines are joined, a time stamp would read as more of the target or of the name.
     text = re.sub(r"(arch = sm_\d+[af]?)\b", r"\1;", text)
     text = re.sub(r"(?m)^.*?(?=REG:\d)", "", text).replace("\n", "")
-    # Only the dump of a lone cubin names no target.
+    # The dump of a lone cubin names no target, and neither does an excerpt from one section.
     names_targets = "arch = " in text
     kernels, target, device_functions = [], None, 0
     for record in _DUMP_RECORD.finditer(text):
@@ -118,6 +125,8 @@ def _dumped_kernels(text: str) -> tuple[list[CompiledKernel], int]:
 
 def _compiler_kernels(text: str) -> tuple[list[CompiledKernel], int, int]:
     """The kernels of ptxas and nvlink, the number that are mixed up, and the number cut short."""
+    ends_inside_a_line = not text.endswith("\n")
+    text = text.replace("\n", "")
     records = list(_RECORD.finditer(text))
     # Each kernel comes with the optional items that its line has.
     parsed: list[tuple[CompiledKernel, set[str]]] = []
@@ -146,6 +155,12 @@ def _compiler_kernels(text: str) -> tuple[list[CompiledKernel], int, int]:
             else:
                 items = {item for item in ("barriers", "cmem[0]") if item in record["items"]}
                 kernel = _compiled_kernel(record, name, target, spilled if target else None)
+                is_first = not (parsed or cut_count or mixed_count)
+                if is_first and name == UNNAMED and kernel.tool == "ptxas":
+                    kernel = replace(kernel, target=_target_of_tail(text, record.end()))
+                # Constant memory comes after shared memory, so either shows that nothing is lost.
+                if ends_inside_a_line and position == len(records) and "mem" not in record["items"]:
+                    kernel = replace(kernel, may_be_cut=not text[record.end() :].strip())
                 parsed.append((kernel, items))
     kernels = _whole_kernels(parsed, has_names="Compiling" in text)
     cut_count += len(parsed) - len(kernels) + (0 if mixed else len(waiting))
@@ -155,6 +170,19 @@ def _compiler_kernels(text: str) -> tuple[list[CompiledKernel], int, int]:
         # Any of ptxas's figures may be the draft that a damaged line of nvlink's replaced.
         kernels = [kernel for kernel in kernels if kernel.tool != "ptxas"]
     return kernels, mixed_count, cut_count
+
+
+def _target_of_tail(text: str, start: int) -> str | None:
+    """The target of figures that open a log's tail, if the same run of ptxas names it next."""
+    following = _RECORD.search(text, start)
+    # With no name, the figures could not be matched with the linker's, which replace them.
+    if (
+        not following
+        or _NEW_TARGET.search(text, start, following.start())
+        or _LINKER_LINE.search(text)
+    ):
+        return None
+    return following["target"]
 
 
 def _compiled_kernel(
@@ -175,7 +203,7 @@ def _compiled_kernel(
 def _whole_kernels(
     parsed: list[tuple[CompiledKernel, set[str]]], *, has_names: bool
 ) -> list[CompiledKernel]:
-    """Drop figures that lost their name, and lines that were cut exactly between two items."""
+    """Drop figures that lost their name and target, and lines that were cut between two items."""
     has_names = has_names or any(kernel.name != UNNAMED for kernel, _ in parsed)
     # For one target, a compiler prints these items on every line or on none. Once a line has
     # reached its shared memory, nothing that matters can be missing.
@@ -186,7 +214,7 @@ def _whole_kernels(
         kernel
         for kernel, items in parsed
         if (kernel.static_shared_bytes or items == usual[kernel.tool, kernel.target])
-        and not (has_names and kernel.name == UNNAMED)
+        and not (has_names and kernel.name == UNNAMED and not kernel.target)
     ]
 
 

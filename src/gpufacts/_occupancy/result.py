@@ -29,6 +29,8 @@ class BlockResources(NamedTuple):
     carveout_percent: int | None = None
     # The blocks in each thread block cluster.
     cluster_size: int = 1
+    # What a build log leaves open, "barriers" or "shared_bytes". The kernel may use more of these.
+    unknown: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -51,6 +53,8 @@ class Occupancy(Result):
     carveout_bytes: int
     # Why the launch cannot run; None if it can.
     reason: str | None
+    # Whether the blocks, warps and occupancy may be lower, because of `kernel.unknown`.
+    is_upper_bound: bool = False
     # Whether gpufacts chose the block size, since none was given.
     is_best_block_size: bool = field(default=False, compare=False)
 
@@ -84,9 +88,11 @@ class Occupancy(Result):
         return over_default and self.blocks_by_resource["shared_memory"] != 0
 
     def __repr__(self) -> str:
+        sign = "<=" if self.is_upper_bound else "="
         return (
-            f"Occupancy(blocks_per_sm={self.blocks_per_sm}, warps_per_sm={self.warps_per_sm}, "
-            f"occupancy={self.occupancy:.4g}, limited_by={self.limited_by}, reason={self.reason!r})"
+            f"Occupancy(blocks_per_sm{sign}{self.blocks_per_sm}, "
+            f"warps_per_sm{sign}{self.warps_per_sm}, occupancy{sign}{self.occupancy:.4g}, "
+            f"limited_by={self.limited_by}, reason={self.reason!r})"
         )
 
     def __str__(self) -> str:
@@ -182,7 +188,7 @@ class LaunchAdvice(Result):
     spare_shared_bytes: int | None
     # What a block may use for the target, or else for the blocks that fit now.
     budget: Budget
-    # None with no grid, with no SM count, or where clusters make the count a range.
+    # None with no grid, with no SM count, or where the blocks in a wave are a range or a bound.
     waves: Waves | None
     # None for a launch without clusters, and for one that cannot run.
     clusters: Clusters | None

@@ -78,9 +78,8 @@ def _target(_ctx: click.Context, _option: click.Parameter, text: str | None) -> 
 @click.option(
     "--barriers",
     type=int,
-    default=1,
     metavar="N",
-    help="Block barriers in use, where no log says. Default: 1.",
+    help="Block barriers in use, where no log says. Default with no log: 1.",
 )
 @click.option(
     "--carveout",
@@ -122,6 +121,7 @@ def command(
     gpu: str | None,
     threads: Shape,
     registers: int | None,
+    barriers: int | None,
     log: str | None,
     kernel: str | None,
     target: dict[str, Any],
@@ -165,6 +165,8 @@ def command(
         "threads": math.prod(threads) if threads else None,
         "cluster_size": math.prod(cluster),
     }
+    if barriers is not None:
+        launch["barriers"] = barriers
     goals = target | ({"grid_blocks": math.prod(grid)} if grid else {})
     if log:
         table = log_occupancy(log, gpu, kernel=kernel or "", **launch)

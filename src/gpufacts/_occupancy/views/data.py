@@ -3,14 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
+from gpufacts._core.estimate import Accuracy, Estimate, with_limits
 from gpufacts._core.jsonform import json_document, plain
-from gpufacts._occupancy.result import LaunchAdvice, Occupancy, OccupancyTable
+from gpufacts._occupancy.result import LaunchAdvice, LaunchChange, Occupancy, OccupancyTable
 
 
 def _occupancy_json(result: Occupancy) -> dict[str, Any]:
+    kernel = result.kernel._asdict()
+    unknown = kernel.pop("unknown")
+    if "shared_bytes" in unknown:
+        unknown += ("static_shared_bytes",)
     return {
         "gpu": {"name": result.gpu.name, "compute_capability": result.gpu.compute_capability},
-        **result.kernel._asdict(),
+        **kernel,
+        **dict.fromkeys(unknown),
         **_outcome(result),
         "max_warps_per_sm": result.max_warps_per_sm,
         "limited_by": result.limited_by,
@@ -25,9 +31,7 @@ def _occupancy_json(result: Occupancy) -> dict[str, Any]:
 def advice_json(advice: LaunchAdvice) -> dict[str, Any]:
     return {
         **_occupancy_json(advice.occupancy),
-        "changes": [
-            {"at_most": change.at_most, **_outcome(change.result)} for change in advice.changes
-        ],
+        "changes": list(map(_change_json, advice.changes)),
         "best_block_sizes": [
             {"threads": result.kernel.threads, **_outcome(result)}
             for result in advice.best_block_sizes
@@ -59,5 +63,12 @@ def table_json(
     return json_document({"notes": table.notes}) | {"kernels": kernels}
 
 
-def _outcome(result: Occupancy) -> dict[str, float]:
-    return {name: getattr(result, name) for name in ("blocks_per_sm", "warps_per_sm", "occupancy")}
+def _change_json(change: LaunchChange) -> dict[str, Any]:
+    outcome = _outcome(change.result)
+    return outcome | {"at_most": change.at_most | outcome["at_most"]}
+
+
+def _outcome(result: Occupancy) -> dict[str, Any]:
+    accuracy: Accuracy = "upper_limit" if result.is_upper_bound else "exact"
+    names = ("blocks_per_sm", "warps_per_sm", "occupancy")
+    return with_limits({name: Estimate(getattr(result, name), accuracy) for name in names})

@@ -6,7 +6,7 @@ from gpufacts._core.errors import InputError
 from gpufacts._occupancy.advice import by_block_size
 from gpufacts._occupancy.fit import most_shared_bytes, refit
 from gpufacts._occupancy.result import Occupancy
-from gpufacts._occupancy.views.text import gpu_title, launch_title, percent
+from gpufacts._occupancy.views.text import at_most, gpu_title, launch_title, percent
 from gpufacts._render.figures import COLOURS, figure_bytes, label, new_figure
 from gpufacts._render.kernel_names import short_names
 from gpufacts._render.text import counted, shorten
@@ -63,12 +63,14 @@ def occupancy_figure(current: Occupancy, kernel_name: str = "") -> "Figure":
         opt_in = (default_bytes / 1024, sizes[-1] / 1024)
         all_axes[-1].axvspan(*opt_in, color="0.93", zorder=0, label="Needs the opt-in")
     all_axes[-1].legend(loc="best")
-    all_axes[0].set_ylabel(f"Occupancy (% of {current.max_warps_per_sm} warps)")
+    is_bound = any(result.is_upper_bound for panel in panels for result in panel.curve)
+    quantity = "Upper bound on occupancy" if is_bound else "Occupancy"
+    all_axes[0].set_ylabel(f"{quantity} (% of {current.max_warps_per_sm} warps)")
     outcome = f"{counted(current.blocks_per_sm, 'block')} per SM, {percent(current.occupancy)}"
     lines = (
         kernel_name and short_names([kernel_name], 100)[kernel_name],
         f"{shorten(gpu_title(current.gpu), 50)}: {launch_title(current)}: "
-        + (outcome if current.blocks_per_sm else "cannot run"),
+        + (at_most(current) + outcome if current.blocks_per_sm else "cannot run"),
     )
     figure.suptitle("\n".join(label(line) for line in lines if line))
     return figure

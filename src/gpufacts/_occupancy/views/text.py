@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from gpufacts._core.gpu import Gpu
+from gpufacts._occupancy.advice import why_upper_bound
 from gpufacts._occupancy.clusters import SURE_BLOCKS_PER_SM, needs_cluster_opt_in
 from gpufacts._occupancy.fit import barriers_per_sm
 from gpufacts._occupancy.result import (
@@ -40,6 +41,11 @@ _FIGURES_WIDTH = 51
 def percent(fraction: float) -> str:
     """To three digits, since occupancy comes in exact steps such as 37.5%."""
     return f"{fraction * 100:.3g}%"
+
+
+def at_most(result: Occupancy) -> str:
+    """The words that go before a result's blocks or occupancy, if those are only a bound."""
+    return "at most " if result.is_upper_bound else ""
 
 
 def gpu_title(gpu: Gpu) -> str:
@@ -87,6 +93,9 @@ def table_text(result: OccupancyTable, advise: Callable[[Occupancy], LaunchAdvic
         parts = [_rows_text("GPU", rows, [gpu_title(row.occupancy.gpu) for row in rows])]
     else:
         parts = list(_target_sections(rows))
+    if not result.detailed:
+        bounds = (row.occupancy for row in rows if row.occupancy.is_upper_bound)
+        notes += dict.fromkeys(map(why_upper_bound, bounds))
     if not result.detailed and any(
         row.occupancy.is_best_block_size and row.occupancy.blocks_per_sm for row in rows
     ):
@@ -135,9 +144,11 @@ def _verdict(current: Occupancy) -> str:
     if not current.blocks_per_sm:
         return f"Cannot run. {current.reason}"
     limit = "" if current.occupancy == 1 else f", limited by {_limits(current)}"
+    bound = at_most(current)
     return (
-        f"{counted(current.blocks_per_sm, 'block')} per SM, {current.warps_per_sm} of "
-        f"{current.max_warps_per_sm} warps: {percent(current.occupancy)} occupancy{limit}."
+        f"{bound.capitalize()}{counted(current.blocks_per_sm, 'block')} per SM, "
+        f"{current.warps_per_sm} of {current.max_warps_per_sm} warps: "
+        f"{bound}{percent(current.occupancy)} occupancy{limit}."
     )
 
 
@@ -201,7 +212,7 @@ def _change(change: LaunchChange) -> str:
     comma = "," if len(change.at_most) > 1 else ""
     result = change.result
     return (
-        f"{bounds}{comma} gives {counted(result.blocks_per_sm, 'block')} "
+        f"{bounds}{comma} gives {at_most(result)}{counted(result.blocks_per_sm, 'block')} "
         f"({percent(result.occupancy)})."
     )
 
@@ -209,7 +220,7 @@ def _change(change: LaunchChange) -> str:
 def _block_sizes(best: Sequence[Occupancy]) -> str:
     sizes = in_words((result.kernel.threads for result in best), "or")
     opening = "Best are" if len(best) > 1 else "The best is"
-    return f"{opening} {sizes} threads ({percent(best[0].occupancy)})."
+    return f"{opening} {sizes} threads ({at_most(best[0])}{percent(best[0].occupancy)})."
 
 
 def _budget(budget: Budget) -> str:
@@ -278,12 +289,13 @@ def _spills(spilled: int) -> str:
 def _figures(result: Occupancy) -> tuple[object, ...]:
     kernel = result.kernel
     limits = () if result.occupancy == 1 else result.limited_by
+    sign = "<=" if result.is_upper_bound else ""
     return (
         "" if result.is_best_block_size and not result.blocks_per_sm else kernel.threads,
         "" if kernel.registers is None else kernel.registers,
         f"{kernel.shared_bytes:,}",
-        result.blocks_per_sm,
-        percent(result.occupancy),
+        f"{sign}{result.blocks_per_sm}",
+        sign + percent(result.occupancy),
         ", ".join(_SHORT_RESOURCE_NAMES[name] for name in limits),
     )
 
