@@ -19,6 +19,26 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is
 ROOT = Path(__file__).parents[2]
 KERNELS, LLAMA = (str(ROOT / "examples" / n) for n in ("h100-kernels.csv", "llama-step.ncu.csv.gz"))
 H100 = ("profile", "--gpu", "H100-SXM")
+FAILED = "==ERROR== The application returned an error code (9).\n"
+# Parts of ncu 2026.1's messages, and the way out of each.
+REFUSALS = [
+    (
+        "a driver resource was unavailable or the user does not have permission. ERR_NVGPUCTRPERM",
+        "dcgmi",
+    ),
+    ("Profiling is not supported on device 0. To find out supported GPUs", "another version"),
+    (
+        "Profiling is not supported on device 0 as it uses the Windows Subsystem for Linux",
+        "outside WSL",
+    ),
+    ("Profiling is not supported on device 0 as it is part of an active SLI group.", "SLI off"),
+    ("Profiling is not supported on the specific SKU of device 0.", "this model"),
+    ("Profiling is not supported on the NVIDIA Crypto Mining Processors (CMP)", "this model"),
+    ("Profiling is not supported with Multi-Process Server (MPS) enabled", "MPS daemon"),
+    ("metrics from GPU units that are shared with other MIG instances.", "whole GPU"),
+    ("NVIDIA GPU Performance Counters on the target vGPU device 0.", "host's administrator"),
+    ("The confidential computing mode set on device 0 is not supported", "mode turned off"),
+]
 
 
 @pytest.fixture
@@ -186,6 +206,7 @@ def test_a_later_profile_keeps_the_first(ncu):
         ("==WARNING== No kernels were profiled.\nAvailable Kernels:\n1. triad\n", 0, 2, "1. triad"),
         ("==ERROR== The application returned an error code (1).\n", 1, 2, "program failed"),
         ("", 139, 2, "status 139"),
+        *((f"==ERROR== {said}\n{FAILED}", 9, 3, advice) for said, advice in REFUSALS),
     ],
 )
 def test_a_failure_is_explained_and_loses_nothing(ncu, cli, log, status, exit_code, message):
@@ -195,6 +216,32 @@ def test_a_failure_is_explained_and_loses_nothing(ncu, cli, log, status, exit_co
     assert (result.exit_code, message in " ".join(result.stderr.split())) == (exit_code, True)
     assert Path("old.csv").read_text() == "kept"
     assert sorted(os.listdir()) == ["old.csv", "runs.jsonl", "standin.json"]
+
+
+def test_a_report_whose_name_ncu_changes_is_found(ncu):
+    ncu(report_suffix="z")
+    assert len(counts(run().export)) == 9
+    ncu(report_suffix="z", conversion="error")
+    with pytest.raises(InputError):
+        run(export="a.csv")
+    assert Path("a.ncu-repz").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds ncu's processes in /proc")
+@pytest.mark.parametrize("kernel", ["ncclDevKernel_AllReduce_Sum_f...", "gemm"])
+def test_a_stall_in_nccl_is_explained(ncu, kernel):
+    ncu(seconds=30, stuck_in=kernel)
+    lines = []
+
+    def stop_at_the_stall(line):
+        if line.startswith("Profiling launch 10") and not lines:
+            lines.append(line)
+            raise SystemExit
+
+    with pytest.raises(SystemExit) as stop:
+        run(progress=stop_at_the_stall)
+    notes = " ".join(getattr(stop.value, "__notes__", ()))
+    assert ("NCCL" in lines[0], "single rank" in notes) == (kernel != "gemm",) * 2
 
 
 def test_a_program_that_fails_late(ncu, cli):

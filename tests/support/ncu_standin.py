@@ -44,6 +44,8 @@ if recording := settings["recording"]:
     kept = [at for at, name in enumerate(header) if name in asked or not re.search(r"__.*\.", name)]
     with open(log, "a") as file:
         file.writelines('==PROF== Profiling "k": 0%....50%....100% - 3 passes\n' for _ in launches)
+        if stuck := settings.get("stuck_in"):
+            file.write(f'==PROF== Profiling "{stuck}": 0%')
     try:
         Path("started").touch()
         time.sleep(settings.get("seconds", 0))
@@ -51,7 +53,8 @@ if recording := settings["recording"]:
         # The real one also takes a moment to write its report.
         time.sleep(0.3)
         launches = launches[:2]
-    with open(given.get("--export", str(log)).replace("%%", "%"), "a") as file:
+    report = given.get("--export", str(log)) + settings.get("report_suffix", "")
+    with open(report.replace("%%", "%"), "a") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")
         writer.writerows([row[at] for at in kept] for row in (header, units, *launches))
 sys.exit(settings.get("status", 0))

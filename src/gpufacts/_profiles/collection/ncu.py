@@ -15,7 +15,7 @@ from pathlib import Path
 from gpufacts._core.errors import GpuFactsError, InputError, NoGpuError
 from gpufacts._core.files import StrPath, write_atomically
 from gpufacts._profiles.collection.metrics import CSV_OPTIONS
-from gpufacts._profiles.collection.process import LAUNCH_MESSAGE, run_to_end
+from gpufacts._profiles.collection.process import LAUNCH_MESSAGE, LaunchLog, run_to_end
 
 # Where installers leave ncu without putting it on PATH.
 _PLACES = (
@@ -35,12 +35,46 @@ On Windows, allow access in the NVIDIA Control Panel, under Developer, Manage GP
 Counters.
 A PyTorch program needs no such access: record it with torch.profiler, and run gpufacts trace on \
 the file."""
-# What ncu says when it profiled nothing: the error to raise, and the way out.
+_BUSY = "Stop the tool that holds them, or pause DCGM: dcgmi profile --pause"
+_USE_A_TRACE = "For a PyTorch program, gpufacts trace needs no counters."
+# What ncu says when it profiled nothing: the error to raise, and the way out. The first match
+# counts, so a message comes before any more general one whose words it contains.
 _FAILURES: dict[str, tuple[type[GpuFactsError], str]] = {
-    "ERR_NVGPUCTRPERM": (NoGpuError, _PERMISSION),
-    "resource was unavailable": (
+    "unavailable or the user does not have permission": (
         NoGpuError,
-        "Another tool holds the GPU's counters. Stop it, or pause DCGM: dcgmi profile --pause",
+        f"ncu gives two possible causes.\n1. The GPU's counters are in use. {_BUSY}\n"
+        f"2. {_PERMISSION}",
+    ),
+    "ERR_NVGPUCTRPERM": (NoGpuError, _PERMISSION),
+    "resource was unavailable": (NoGpuError, f"The GPU's counters are in use. {_BUSY}"),
+    "target vGPU device": (
+        NoGpuError,
+        f"Ask the host's administrator to enable profiling for this vGPU. {_USE_A_TRACE}",
+    ),
+    "Windows Subsystem for Linux": (
+        NoGpuError,
+        "Nsight Compute cannot profile under this WSL. Update Windows and its NVIDIA driver, or "
+        "profile outside WSL.",
+    ),
+    "SLI group": (NoGpuError, "Nsight Compute cannot profile a GPU in an SLI group. Turn SLI off."),
+    **dict.fromkeys(
+        ("specific SKU", "Crypto Mining"),
+        (NoGpuError, f"NVIDIA allows no profiling on this model of GPU. {_USE_A_TRACE}"),
+    ),
+    "Multi-Process Server": (
+        NoGpuError,
+        "This run cannot be profiled under MPS. Use a GPU that MPS does not serve, or stop the MPS "
+        "daemon once no job needs it.",
+    ),
+    "shared with other MIG instances": (
+        NoGpuError,
+        "This MIG compute instance shares its memory counters with others. Profile on one that "
+        "fills its GPU instance, or on a whole GPU.",
+    ),
+    "confidential computing mode": (
+        NoGpuError,
+        "This Nsight Compute cannot profile a GPU in this confidential computing mode. Use a GPU "
+        "that has the mode turned off.",
     ),
     "not supported on": (
         NoGpuError,
@@ -60,6 +94,11 @@ _FAILURES: dict[str, tuple[type[GpuFactsError], str]] = {
 _NO_KERNELS = (
     "No kernel was profiled. Check that the program launches one, and that the filters leave it: "
     "--kernel-name takes a function's exact name, or regex:PATTERN, and --nvtx-range a range's."
+)
+_COLLECTIVE_HANG = (
+    "The last launch was an NCCL or NVSHMEM kernel. These wait for other ranks, and can hang under "
+    "ncu, which runs one kernel at a time. Profile a single rank, leave them out with "
+    "-k 'regex:^(?!nccl|nvshmem)', or record a PyTorch trace for gpufacts trace."
 )
 _MESSAGES_SHOWN = 8
 _VERSION_SECONDS = 20
@@ -112,22 +151,29 @@ class NcuProgram:
     # With --csv, ncu logs no progress. So it writes a report, which a second call turns into CSV.
     via_report: bool
 
-    def run(self, options: Sequence[str], export: Path, on_launches: Callable[[int], None]) -> int:
+    def run(
+        self, options: Sequence[str], export: Path, on_launches: Callable[[LaunchLog], None]
+    ) -> int:
         """Profile the program into `export`, and return its exit status.
 
         Only a profile replaces `export`. After Ctrl-C or SIGTERM, it holds the launches so far.
         """
         with tempfile.TemporaryDirectory(prefix="gpufacts-") as name:
             log, report = Path(name, "log"), Path(name, "report.ncu-rep")
+            launches = LaunchLog()
             log.touch()
             output = ["--export", _literal(report)] if self.via_report else CSV_OPTIONS
             arguments = [self.ncu, *options, *output, "--log-file", _literal(log), *self.command]
             with _rescuing(report, export):
-                status, interruption = run_to_end(arguments, self.stdout, log, on_launches)
+                status, interruption = run_to_end(
+                    arguments, self.stdout, log, launches, on_launches
+                )
                 csv = self._as_csv(log, report)
                 if not (failure := _failure(csv, status)):
                     with open(csv, encoding="utf-8", errors="replace") as lines:
                         write_atomically(export, lines)
+        if (error := interruption or failure) and launches.last_is_collective:
+            error.add_note(_COLLECTIVE_HANG)
         if failure:
             raise interruption or failure
         if interruption:
@@ -142,13 +188,18 @@ class NcuProgram:
             progress = (LAUNCH_MESSAGE, b"==PROF== Report:")
             file.writelines(line for line in lines if not line.startswith(progress))
             file.flush()
-            if report.exists():
-                convert = [self.ncu, "--import", str(report), *CSV_OPTIONS]
+            if written := _as_written(report):
+                convert = [self.ncu, "--import", str(written), *CSV_OPTIONS]
                 if status := subprocess.call(convert, stdin=subprocess.DEVNULL, stdout=file):
                     raise _failure(csv, status) or InputError(
                         f"ncu ended with status {status} while it turned its report into CSV."
                     )
         return csv
+
+
+def _as_written(report: Path) -> Path | None:
+    """ncu may add to the name that it was given, as in .ncu-repz for a compressed report."""
+    return min(report.parent.glob(f"{report.name}*"), default=None)
 
 
 @contextmanager
@@ -157,10 +208,10 @@ def _rescuing(report: Path, export: Path) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if report.exists() and report.stat().st_size:
-            kept = unused_path(export.with_suffix(report.suffix))
+        if (written := _as_written(report)) and written.stat().st_size:
+            kept = unused_path(export.with_suffix(written.suffix))
             with suppress(OSError):
-                shutil.move(report, kept)
+                shutil.move(written, kept)
                 error.add_note(f"ncu's report is kept in {kept}.")
         raise
 

@@ -2,24 +2,48 @@
 
 import glob
 import os
+import re
 import select
 import signal
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from gpufacts._core.errors import InputError
 
 # ncu logs this as it starts on each launch.
 LAUNCH_MESSAGE = b"==PROF== Profiling"
+_COLLECTIVE = re.compile(rb' "(?:nccl|nvshmem)')
 _POLL_SECONDS = 0.25
 # How long ncu may take to write what it has, once it is asked to stop.
 _GRACE_SECONDS = 20
 
 
+@dataclass
+class LaunchLog:
+    """The launches that ncu has started on so far."""
+
+    count: int = 0
+    # Whether the latest is a kernel of NCCL or NVSHMEM.
+    last_is_collective: bool = False
+
+    def update(self, messages: bytes) -> bool:
+        """Take the next part of ncu's log, and say whether it holds a launch."""
+        _, *started = messages.split(LAUNCH_MESSAGE)
+        if started:
+            self.count += len(started)
+            self.last_is_collective = bool(_COLLECTIVE.match(started[-1]))
+        return bool(started)
+
+
 def run_to_end(
-    arguments: Sequence[str], stdout: int | None, log: Path, on_launches: Callable[[int], None]
+    arguments: Sequence[str],
+    stdout: int | None,
+    log: Path,
+    launches: LaunchLog,
+    on_launches: Callable[[LaunchLog], None],
 ) -> tuple[int, BaseException | None]:
     """ncu's exit status, and what a Ctrl-C or a SIGTERM raised in the meantime."""
     # The ncu on PATH is a shell script that can end before the real one. Every process under it
@@ -33,18 +57,18 @@ def run_to_end(
             raise InputError(f"Cannot run {arguments[0]}: {error.strerror}.") from error
         finally:
             os.close(held)
-        launches = 0
         try:
             while True:
                 with suppress(subprocess.TimeoutExpired):
                     return process.wait(_POLL_SECONDS), None
-                if started := messages.read().count(LAUNCH_MESSAGE):
-                    launches += started
+                if launches.update(messages.read()):
                     on_launches(launches)
         except BaseException as interruption:
             # A terminal sends Ctrl-C to ncu itself, and a second one would cut its report short.
             got_ctrl_c = isinstance(interruption, KeyboardInterrupt) and _is_in_foreground()
             return _stop(process, ended, got_ctrl_c), interruption
+        finally:
+            launches.update(messages.read())
 
 
 def _stop(process: subprocess.Popen[bytes], ended: int, got_ctrl_c: bool) -> int:

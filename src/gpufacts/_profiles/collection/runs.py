@@ -11,6 +11,7 @@ from gpufacts._core.errors import GpuFactsError, InputError
 from gpufacts._core.files import write_atomically
 from gpufacts._profiles.collection.metrics import split_for_two_runs
 from gpufacts._profiles.collection.ncu import NcuProgram
+from gpufacts._profiles.collection.process import LaunchLog
 from gpufacts._profiles.launch import Launch, some_kernels
 from gpufacts._profiles.read import read_profile
 from gpufacts._profiles.text.source import Progress
@@ -35,7 +36,7 @@ class NcuCollection(NamedTuple):
         return self.program.run(
             [*self.options, "--metrics", ",".join(metrics)],
             self.export,
-            lambda done: self.progress(f"Profiling launch {done:,}"),
+            lambda log: self.progress(_progress_line(log)),
         )
 
     def run_once_and_advise(
@@ -89,7 +90,9 @@ class NcuCollection(NamedTuple):
             self.program.run(
                 [*self.options, "--kernel-name", pattern, "--metrics", ",".join(metrics)],
                 second,
-                lambda done: self.progress(f"Counting tensor work: launch {done:,} of {count:,}"),
+                lambda log: self.progress(
+                    f"Counting tensor work: launch {log.count:,} of {count:,}"
+                ),
             )
             if both := _joined_launches(self.export, second, len(launches)):
                 write_atomically(self.export, _lines(self.export, second))
@@ -97,6 +100,11 @@ class NcuCollection(NamedTuple):
             names = some_kernels(launch.name for launch in left)
             return [f"The second run did not repeat the tensor work of {names}. {_RUN_ONCE}"]
         return []
+
+
+def _progress_line(log: LaunchLog) -> str:
+    warning = ": NCCL and NVSHMEM can hang under ncu. If so, Ctrl-C."
+    return f"Profiling launch {log.count:,}{warning if log.last_is_collective else ''}"
 
 
 def _uncounted(launches: Iterable[Launch]) -> list[Launch]:
