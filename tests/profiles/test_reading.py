@@ -224,22 +224,20 @@ def _shared(size):
 
 
 @pytest.mark.parametrize(
-    ("cc", "l2_sectors", "more", "l1_bytes"),
+    ("cc", "more", "l1_bytes", "is_bound"),
     [
-        ("9.0", 1000, counts(**_BULK_COPIES), 3200 + 23400),
-        ("9.0", 1000, [], None),
-        ("9.0", 1000, _shared(0), 3200),
-        ("8.0", 1000, [], 3200),
-        # So many ordinary loads hide the bulk copies from a comparison with L2.
-        ("9.0", 100, _shared(4096), None),
-        ("10.0", 100, counts(sm__inst_executed_pipe_tensor=9), None),
-        ("9.0", 100, [("TMA", "%", "2.50")], None),
-        ("9.0", 100, [("TMA", "%", "0"), *_shared(4096)], 3200),
+        ("9.0", counts(**_BULK_COPIES), 3200 + 23400, False),
+        ("9.0", [], 3200, True),
+        ("9.0", _shared(0), 3200, False),
+        ("8.0", [], 3200, False),
+        ("10.0", _shared(4096), 3200, True),
+        ("9.0", [("TMA", "%", "2.50")], 3200, True),
+        ("9.0", [("TMA", "%", "0"), *_shared(4096)], 3200, False),
     ],
 )
-def test_l1_bytes_hold_the_bulk_copies_or_are_absent(read, cc, l2_sectors, more, l1_bytes):
-    metrics = counts(l1tex__t_sectors=100, lts__t_sectors=l2_sectors)
-    assert read(HEADER + rows(*metrics, *more, cc=cc)).launches[0].bytes.get("l1") == l1_bytes
+def test_l1_bytes_hold_the_bulk_copies_or_are_a_bound(read, cc, more, l1_bytes, is_bound):
+    (launch,) = read(HEADER + rows(*counts(l1tex__t_sectors=100), *more, cc=cc)).launches
+    assert (launch.bytes["l1"], launch.l1_lacks_bulk_copies) == (l1_bytes, is_bound)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Profiles recorded on real GPUs, against what their kernels' source says they do."""
 
 import importlib.util
+import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -94,13 +95,23 @@ def test_a_truncated_report(report, tmp_path, share):
         read_profile([tmp_path / "cut.ncu-rep"])
 
 
-def test_l1_is_absent_where_bulk_copies_were_not_counted():
+def test_l1_is_a_bound_where_bulk_copies_were_not_counted():
     launches = read_profile([EXAMPLE.with_name("llama-step.ncu.csv.gz")]).launches
     gemms = [launch for launch in launches if launch.name.startswith("nvjet")]
     assert (len(launches), len(gemms)) == (323, 45)
-    assert not any("l1" in launch.bytes for launch in gemms)
+    assert all(launch.l1_lacks_bulk_copies for launch in gemms)
     assert {launch.blocks_per_cluster for launch in gemms} == {2}
-    assert all("l1" in launch.bytes for launch in launches if "elementwise" in launch.name)
+    assert not any(one.l1_lacks_bulk_copies for one in launches if "elementwise" in one.name)
+
+
+@pytest.mark.parametrize("launches", [1, 2])
+def test_a_bound_on_l1_bytes_leaves_the_other_levels_exact(cli, launches):
+    text = (Path(__file__).parent / "samples" / "hopper-l1.txt").read_text()
+    result = cli("roofline", "-", "--gpu", "H100 SXM", "--json", stdin=text * launches)
+    (kernel,) = json.loads(result.stdout)["kernels"]
+    assert kernel["bytes"] == {"l1": None, "l2": 1e9 * launches, "dram": 1e9 * launches}
+    assert kernel["at_least"]["bytes_l1"] == 18_750_000 * 32 * launches
+    assert (kernel["bandwidth_gbs"]["l1"], kernel["fractions"]["l1"]) == (None, None)
 
 
 @pytest.fixture

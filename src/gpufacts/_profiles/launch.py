@@ -62,6 +62,8 @@ class Launch:
     bytes: Mapping[str, float] = EMPTY
     # Whether `bytes` is exact, as `bytes_source` defines it, or a limit.
     bytes_accuracy: Accuracy = "exact"
+    # Whether L1's bytes alone are a lower bound, since bulk copies (TMA) may have gone uncounted.
+    l1_lacks_bulk_copies: bool = False
     # Whether `bytes` was given, counted by the hardware, or is the least that the shapes need.
     bytes_source: BytesSource = "given"
     # For bytes from shapes: whether nearly all are read, as a decode step reads its weights.

@@ -101,7 +101,10 @@ class RooflineKernel:
     @property
     def bytes(self) -> dict[str, float]:
         """The exact bytes moved, by level: "l1", "l2" and "dram"."""
-        return dict(self.counts.bytes) if self.counts.bytes_accuracy == "exact" else {}
+        moved = dict(self.counts.bytes) if self.counts.bytes_accuracy == "exact" else {}
+        if self.counts.l1_lacks_bulk_copies:
+            moved.pop("l1", None)
+        return moved
 
     @property
     def total_flops(self) -> float | None:
@@ -190,12 +193,16 @@ class RooflineKernel:
     def roofs_and_fractions(self) -> dict[str, tuple[Roof, float | None]]:
         """Each roof that it gave work to, with the share of it that it reached."""
         seconds = None if self._finder.is_projection else self.duration_s
-        hidden = "dram" if self.fits_in_l2 else None
+        hidden = {"dram"} if self.fits_in_l2 else set()
+        if self.counts.l1_lacks_bulk_copies and self._finder.mode == "flop":
+            hidden.add("l1")
         times = roof_times(self.counts, self._finder, self._finder.mode)
         return {
             key: (
                 roof,
-                shortest / seconds if seconds and shortest == longest and key != hidden else None,
+                shortest / seconds
+                if seconds and shortest == longest and key not in hidden
+                else None,
             )
             for key, (roof, shortest, longest) in times.items()
             if roof
@@ -298,7 +305,7 @@ class RooflineKernel:
 
     def _limits(self, accuracy: Accuracy) -> dict[str, float]:
         counts_are_exact = self._flops_accuracy() == self.counts.bytes_accuracy == "exact"
-        if counts_are_exact and self.least_time_s:
+        if counts_are_exact and self.least_time_s and not self.counts.l1_lacks_bulk_copies:
             # This is the usual case, and a long listing asks it of every launch.
             return {}
         return limits({figure: self.estimate(figure) for figure in ESTIMATED}, accuracy)
@@ -316,7 +323,9 @@ class RooflineKernel:
 
     def _bytes(self, level: str) -> Estimate | None:
         moved = self.counts.bytes.get(level)
-        return None if moved is None else Estimate(moved, self.counts.bytes_accuracy)
+        is_partial = level == "l1" and self.counts.l1_lacks_bulk_copies
+        accuracy: Accuracy = "lower_limit" if is_partial else self.counts.bytes_accuracy
+        return None if moved is None else Estimate(moved, accuracy)
 
     def _flops_per_s(self) -> Estimate | None:
         rate = divided(self._total_flops(), self.duration_s)

@@ -32,6 +32,7 @@ _NEEDS: dict[RooflineMode, dict[str, _Lacks]] = {
         _TENSOR_USE: _is_none("used_tensor_cores"),
         "tensor work": has_uncounted_tensor_work,
         **{f"{level.upper()} bytes": _lacks("bytes", level) for level in LEVELS},
+        "L1 bytes": lambda launch: "l1" not in launch.bytes or launch.l1_lacks_bulk_copies,
     },
     "instruction": {
         _TIME: _is_none("duration_s"),

@@ -111,6 +111,7 @@ def _in_common(launches: Sequence[Launch]) -> dict[str, Any]:
         "used_tensor_cores": None if is_open else True in used,
         "nvtx_ranges": _shared_ranges(launches),
         "bytes_source": launches[0].bytes_source,
+        "l1_lacks_bulk_copies": any(_column(launches, "l1_lacks_bulk_copies")),
         "mostly_reads": launches[0].mostly_reads,
         "uncounted_reason": next(filter(None, _column(launches, "uncounted_reason")), None),
     }

@@ -18,14 +18,11 @@ from gpufacts._profiles.counters.columns import (
     scaled,
 )
 from gpufacts._profiles.counters.records import LaunchColumns
-from gpufacts._profiles.counters.tensor import Answers, TensorWork, tensor_work
+from gpufacts._profiles.counters.tensor import TensorWork, tensor_work
 from gpufacts._profiles.counters.totals import Columns, clock_hz, figure, peak, positive, total
 from gpufacts._profiles.launch import COUNTERS, LEVELS, WAVEFRONT_BYTES, some_kernels
 from gpufacts._profiles.text.numbers import MISSING
 
-# Without bulk copies, all that the SMs ask of L2 goes through L1, and a split L2 counts it at
-# most twice. In an H100's recordings, kernels with bulk copies have under 0.03.
-_LEAST_L1_PER_L2 = 0.5
 # ncu prints two decimals, which are too few to divide by below this.
 _LEAST_PERCENT = 1
 # How many HFMA2 the compiler may plausibly spend on loading constants.
@@ -39,6 +36,8 @@ class _Traffic(NamedTuple):
     bytes: dict[str, Column | None]
     transactions: dict[str, Column | None]
     roofs: dict[str, Column | None]
+    # Unlike the others, this is one column: 1 where L1's bytes may lack bulk copies.
+    lacks_bulk_copies: Column | None
 
 
 def figures_of(table: MetricTable, capability: ComputeCapability | None) -> LaunchColumns:
@@ -57,7 +56,7 @@ def figures_of(table: MetricTable, capability: ComputeCapability | None) -> Laun
         "shared_bytes_per_block": figure(columns, "shared_bytes_per_block"),
         "blocks_per_cluster": positive(figure(columns, "blocks_per_cluster")),
     }
-    traffic = _traffic(table, capability, counts["shared_wavefronts"], used)
+    traffic = _traffic(table, capability, counts["shared_wavefronts"])
     roofs = {key: _roof(columns, key) for key in ("fp64", "fp32", "fp16")}
 
     figures = {
@@ -66,6 +65,7 @@ def figures_of(table: MetricTable, capability: ComputeCapability | None) -> Laun
         "memory_clock_mhz": _megahertz(columns, "dram"),
         "achieved_occupancy": figure(columns, "achieved_occupancy"),
         "theoretical_occupancy": figure(columns, "theoretical_occupancy"),
+        "l1_lacks_bulk_copies": traffic.lacks_bulk_copies,
         **shape,
         **counts,
     }
@@ -111,10 +111,7 @@ def _flops(
 
 
 def _traffic(
-    table: MetricTable,
-    capability: ComputeCapability | None,
-    wavefronts: Column | None,
-    used_tensor_cores: Answers,
+    table: MetricTable, capability: ComputeCapability | None, wavefronts: Column | None
 ) -> _Traffic:
     columns = table.columns
     traffic = {level: figure(columns, level) for level in LEVELS}
@@ -130,9 +127,12 @@ def _traffic(
                 "Cache traffic and its roofs are those of Nsight Compute's chart, which counts "
                 "only data that returns towards the SM, and so leaves stores out."
             )
-    if capability and capability >= metrics.FIRST_WITH_BULK_COPIES:
-        traffic["l1"] = _l1_with_bulk_copies(table, traffic, bulk_copies, used_tensor_cores)
-    return _Traffic(traffic, transactions, roofs)
+    lacking = None
+    if (l1 := traffic["l1"]) and capability and capability >= metrics.FIRST_WITH_BULK_COPIES:
+        bulk_copies = bulk_copies or [MISSING] * len(l1)
+        traffic["l1"] = added(l1, or_zero(bulk_copies))
+        lacking = _uncounted_bulk_copies(table, l1, bulk_copies)
+    return _Traffic(traffic, transactions, roofs, lacking)
 
 
 def _fill_shapes(table: MetricTable) -> None:
@@ -162,38 +162,24 @@ def _stall_shares(columns: Columns) -> dict[str, Column | None]:
     }
 
 
-def _l1_with_bulk_copies(
-    table: MetricTable,
-    traffic: Mapping[str, Column | None],
-    bulk_copies: Column | None,
-    used_tensor_cores: Answers,
-) -> Column | None:
-    """L1 bytes with the bulk copies added, and absent where uncounted ones may have run."""
-    if not (l1 := traffic["l1"]):
-        return None
+def _uncounted_bulk_copies(table: MetricTable, l1: Column, bulk_copies: Column) -> Column | None:
+    """1 for each launch that may have made bulk copies which no counter shows."""
     unknown = [MISSING] * len(l1)
-    below = first(traffic["l2"], traffic["dram"]) or unknown
     shared_bytes = figure(table.columns, "shared_bytes_per_block") or unknown
     tma_busy = first(*map(table.columns.get, metrics.PIPES["tma"])) or unknown
-    kept, names = added(l1, or_zero(bulk_copies or unknown)).copy(), []
-    for index in compress(count(), map(math.isnan, bulk_copies or unknown)):
+    lacking, names = unknown.copy(), []
+    for index in compress(count(), map(math.isnan, bulk_copies)):
         # A bulk copy has one end in shared memory.
-        if shared_bytes[index] == 0 or tma_busy[index] == 0:
-            continue
-        if (
-            shared_bytes[index] > 0
-            or tma_busy[index] > 0
-            or used_tensor_cores[index]
-            or l1[index] < _LEAST_L1_PER_L2 * below[index]
-        ):
-            kept[index] = MISSING
+        if shared_bytes[index] != 0 and tma_busy[index] != 0 and not math.isnan(l1[index]):
+            lacking[index] = 1.0
             names.append(table.kernels[index].name)
-    if names:
-        table.counter_notes.append(
-            f"The L1 bytes of {some_kernels(names)} are left out: they may have used bulk copies "
-            "(TMA), which this profile does not count."
-        )
-    return kept
+    if not names:
+        return None
+    table.counter_notes.append(
+        f"The L1 bytes of {some_kernels(names)} are a lower bound: they may have used bulk copies "
+        "(TMA), which this profile does not count."
+    )
+    return lacking
 
 
 def _fp16_flops(

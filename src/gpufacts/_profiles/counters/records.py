@@ -40,6 +40,8 @@ class LaunchColumns(NamedTuple):
         for (field, key), column in self.figures.items():
             if key:
                 keyed[field][key] = column
+            elif field == "l1_lacks_bulk_copies":
+                fields[field] = [value == 1 for value in column]
             else:
                 kind = round if field in SHAPE else float
                 fields[field] = [None if math.isnan(value) else kind(value) for value in column]
