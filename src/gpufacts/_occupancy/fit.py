@@ -94,7 +94,7 @@ def _may_hold_fewer(kernel: BlockResources, sm_barriers: int | None, blocks: int
     return sm_barriers is not None and sm_barriers // MAX_BARRIERS_PER_BLOCK < blocks
 
 
-def refit(current: Occupancy, **changes: int) -> Occupancy:
+def refit(current: Occupancy, **changes: Any) -> Occupancy:
     """The occupancy with some of the block's resources changed."""
     kernel = current.kernel._replace(**changes)
     if kernel.static_shared_bytes > kernel.shared_bytes:

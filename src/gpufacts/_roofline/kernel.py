@@ -193,16 +193,12 @@ class RooflineKernel:
     def roofs_and_fractions(self) -> dict[str, tuple[Roof, float | None]]:
         """Each roof that it gave work to, with the share of it that it reached."""
         seconds = None if self._finder.is_projection else self.duration_s
-        hidden = {"dram"} if self.fits_in_l2 else set()
-        if self.counts.l1_lacks_bulk_copies and self._finder.mode == "flop":
-            hidden.add("l1")
+        hidden = "dram" if self.fits_in_l2 else None
         times = roof_times(self.counts, self._finder, self._finder.mode)
         return {
             key: (
                 roof,
-                shortest / seconds
-                if seconds and shortest == longest and key not in hidden
-                else None,
+                shortest / seconds if seconds and shortest == longest and key != hidden else None,
             )
             for key, (roof, shortest, longest) in times.items()
             if roof

@@ -181,6 +181,8 @@ def _doubtful_count(counts: Launch, doubted: Sequence[str], is_cached: bool) -> 
         return "no_precision"
     if is_cached and "dram" in doubted:
         return "fits_in_l2"
+    if counts.l1_lacks_bulk_copies and "l1" in doubted:
+        return "inexact_counts"
     return None if counts.flops_accuracy == counts.bytes_accuracy == "exact" else "inexact_counts"
 
 

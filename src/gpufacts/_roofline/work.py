@@ -40,6 +40,11 @@ def roof_times(counts: Launch, finder: RoofFinder, mode: RooflineMode) -> dict[s
     for level, moved in traffic.items():
         if moved:
             times[level] = _memory_time(level, moved, counts, finder)
+    if mode == "flop" and counts.l1_lacks_bulk_copies and "l1" in times:
+        # The uncounted bulk copies are part of the traffic of the next level down.
+        most = traffic["l1"] + traffic.get("l2", traffic.get("dram", math.inf))
+        longest = _memory_time("l1", most, counts, finder).longest_s
+        times["l1"] = times["l1"]._replace(longest_s=longest)
     return times
 
 

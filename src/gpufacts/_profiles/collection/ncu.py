@@ -173,11 +173,11 @@ class NcuProgram:
                     with open(csv, encoding="utf-8", errors="replace") as lines:
                         write_atomically(export, lines)
         if (error := interruption or failure) and launches.last_is_collective:
-            error.add_note(_COLLECTIVE_HANG)
+            _add_note(error, _COLLECTIVE_HANG)
         if failure:
             raise interruption or failure
         if interruption:
-            interruption.add_note(f"The launches profiled so far are kept in {export}.")
+            _add_note(interruption, f"The launches profiled so far are kept in {export}.")
             raise interruption
         return status
 
@@ -212,8 +212,13 @@ def _rescuing(report: Path, export: Path) -> Iterator[None]:
             kept = unused_path(export.with_suffix(written.suffix))
             with suppress(OSError):
                 shutil.move(written, kept)
-                error.add_note(f"ncu's report is kept in {kept}.")
+                _add_note(error, f"ncu's report is kept in {kept}.")
         raise
+
+
+def _add_note(error: BaseException, note: str) -> None:
+    """`error.add_note`, which Python 3.10 lacks."""
+    vars(error).setdefault("__notes__", []).append(note)
 
 
 def unused_path(path: Path) -> Path:
