@@ -17,6 +17,7 @@ from gpufacts._compat.code import InstalledPackage as InstalledPackage
 from gpufacts._compat.platforms import Platform as Platform
 from gpufacts._compat.result import Compatibility as Compatibility
 from gpufacts._compat.result import DeviceCode as DeviceCode
+from gpufacts._compat.result import SourceKind as SourceKind
 from gpufacts._compat.sources import CodeSource as CodeSource
 from gpufacts._compat.torch_builds import TorchBuild as TorchBuild
 from gpufacts._compat.torch_choice import BuildVerdict as BuildVerdict

@@ -2,13 +2,15 @@
 
 import json
 import platform
+import shutil
 import sys
 import zipfile
 
 import pytest
-from support.environments import TORCH, Venv, bitsandbytes, built, torch, write_files
+from support.environments import HOST_ONLY, TORCH, Venv, bitsandbytes, built, torch, write_files
 from support.fatbins import AARCH64, dll, fatbin, library
 from support.standin import H100, standin_env
+from support.toolchain import empty_ptx
 
 from gpufacts import compat, device_code
 
@@ -51,8 +53,9 @@ def test_pytorch_comes_first_with_the_build_that_would_run(venv, cli):
     lines = [line for line in result.stdout.splitlines() if "does not run" in line]
     assert result.exit_code == 1
     assert [line.split()[0] for line in lines] == ["torch", "bitsandbytes"]
-    assert lines[0].endswith("install driver 580.65.06 or torch==2.14.1+cu126")
-    assert lines[1].endswith("or a PyTorch for CUDA 12.8")
+    text = " ".join(result.stdout.split())
+    assert "install driver 580.65.06 or torch==2.14.1+cu126" in text
+    assert "or a PyTorch for CUDA 12.8" in text
     assert "pip install torch==2.14.1+cu126 --index-url" in result.stdout
     assert cli("compat", venv.path, "--gpu", "H100", "--driver", "580").exit_code == 0
 
@@ -95,7 +98,7 @@ def test_a_cuda_version_picks_the_library(wheel):
 def test_wheels_for_different_cuda_versions_must_all_run(wheel, tmp_path):
     wheel({"k/_c.so": built("sm_80", 124)}, "k-1+cu124.whl")
     wheel({"k/_c.so": built("sm_90", 128)}, "k-1+cu128.whl")
-    assert compat(tmp_path, "H100").verdicts[0].outcome == "partial"
+    assert compat(tmp_path, "H100").verdicts[0].outcome == "none"
 
 
 def test_an_old_driver_runs_any_machine_code_of_its_major_version(wheel):
@@ -177,7 +180,7 @@ def test_a_conda_environment(tmp_path):
     conda.install("cupy", "13", extension)
     in_prefix = {f"lib/python3.12/site-packages/{n}": content for n, content in extension.items()}
     conda.install_with_conda("cupy-core", "13", in_prefix)
-    conda.install_with_conda("cuda-cudart", "12.4", {"lib/libcudart.so.12": b""})
+    conda.install_with_conda("cuda-cudart", "12.4", {"lib/libcudart.so.12": HOST_ONLY})
     conda.install_with_conda("libcublas", "12.4", {"lib/libcublas.so.12": built(TORCH, 124)})
     (tmp_path / "pyvenv.cfg").unlink()
     for source in (tmp_path, conda.site):
@@ -206,7 +209,7 @@ def test_a_pytorch_without_cuda_fails_and_names_a_build(tmp_path):
 
 
 def test_the_build_that_is_named_has_wheels_for_the_environments_python(venv):
-    files = torch("2.5.1+cu124", 124) | {"torch/_C.cpython-39-x86_64-linux-gnu.so": b""}
+    files = torch("2.5.1+cu124", 124) | {"torch/_C.cpython-39-x86_64-linux-gnu.so": HOST_ONLY}
     files["torch/lib/libtorch_cuda.so"] = built("sm_90", 124)
     venv.install("torch", "2.5.1", files)
     # PyTorch 2.9 needs Python 3.10.
@@ -263,14 +266,159 @@ def test_a_wheel_of_loose_code_is_for_the_platform_in_its_name(wheel, tag, cause
 
 
 @pytest.mark.parametrize("folder", ["no_record", "elsewhere"])
-def test_a_package_without_a_record_is_read_or_named(venv, folder):
+def test_a_package_without_a_record_is_read(venv, folder):
     files = {
         "no_record-1.0.dist-info/METADATA": b"Name: No-Record\nVersion: 1.0\n",
         f"{folder}/k.so": library(fatbin("sm_90a")),
     }
     write_files(venv.site, files)
-    if folder == "no_record":
-        assert packages(venv.path, "A100")["No-Record"].outcome == "none"
-    else:
-        (note,) = (note for note in device_code(venv.path).notes if "No-Record" in note)
-        assert "without a RECORD" in note
+    name = "No-Record" if folder == "no_record" else folder
+    assert packages(venv.path, "A100")[name].outcome == "none"
+
+
+OLD = built("sm_80", 130)
+EDITABLE = b'{"dir_info": {"editable": true}, "url": "file://%s"}'
+
+
+def _egg(venv, project):
+    egg = "ext-1.0-py3.12-linux-x86_64.egg"
+    write_files(venv.site, {f"{egg}/ext/_C.so": OLD, "easy-install.pth": f"./{egg}\n".encode()})
+
+
+def _zipped_egg(venv, project):
+    with zipfile.ZipFile(venv.site / "ext-1.0-py3.12.egg", "w") as egg:
+        egg.writestr("ext/_C.so", OLD)
+
+
+def _develop(venv, project):
+    about = {"ext.egg-info/PKG-INFO": b"Name: ext\n", "ext.egg-info/top_level.txt": b"ext_cuda\n"}
+    write_files(project, about | {"ext_cuda.cpython-312-x86_64-linux-gnu.so": OLD})
+    write_files(venv.site, {"ext.egg-link": b"%s\n." % bytes(project)})
+
+
+def _editable(venv, project, pointer):
+    write_files(project, {"src/kernels/_C.so": OLD})
+    origin = {"ext-1.0.dist-info/direct_url.json": EDITABLE % bytes(project)}
+    venv.install("ext", "1.0", pointer | origin)
+
+
+INSTALLS = {
+    "setup.py install": _egg,
+    "a zipped egg": _zipped_egg,
+    "setup.py develop": _develop,
+    "a .pth file": lambda v, p: _editable(v, p, {"_ext.pth": bytes(p / "src")}),
+    "an import hook": lambda v, p: _editable(
+        v, p, {"_ext_finder.py": b"MAPPING = {'kernels': '%s/src/kernels'}" % bytes(p)}
+    ),
+    "only its address": lambda v, p: _editable(v, p, {}),
+    "a copied file": lambda v, p: write_files(v.site, {"ext.cpython-312-x86_64.so": OLD}),
+    "a copied folder": lambda v, p: write_files(v.site, {"ext/ops/_C.so": OLD}),
+}
+
+
+@pytest.mark.parametrize("how", INSTALLS)
+def test_an_extension_is_judged_however_it_got_there(venv, tmp_path, how):
+    INSTALLS[how](venv, tmp_path / "project")
+    assert packages(venv.path)["ext"].outcome == "none"
+    assert [v.runs for v in compat(venv.path, "A100,H100").verdicts] == [True, False]
+    assert compat(venv.path, "H100", ignore="ext").runs
+
+
+@pytest.mark.parametrize("how", ["setup.py develop", "a .pth file", "an import hook"])
+def test_an_editable_install_whose_folder_is_gone_is_unknown(venv, tmp_path, how):
+    INSTALLS[how](venv, tmp_path / "project")
+    shutil.rmtree(tmp_path / "project")
+    assert packages(venv.path)["ext"].cause == "unread"
+    assert compat(venv.path, "H100").runs is None
+
+
+def test_what_python_cannot_import_from_a_project_does_not_count(venv, tmp_path):
+    leftovers = ["build/lib/ext.so", ".venv/ext.so", "ext.so.bak", "ext.cpython-39-x86_64.so"]
+    files = dict.fromkeys(leftovers, OLD) | {"dump/k.fatbin": fatbin("sm_80")}
+    write_files(tmp_path / "project", files | {"ext.cpython-312-x86_64.so": built(TORCH, 130)})
+    write_files(venv.site, {"mine.pth": bytes(tmp_path / "project")})
+    assert packages(venv.path)["ext"].outcome == "native"
+    assert compat(venv.path, "H100").runs
+
+
+def test_a_folder_too_large_to_search_is_unknown(venv, tmp_path, monkeypatch):
+    monkeypatch.setattr("gpufacts._compat.binaries.containers.MAX_FILES", 50)
+    write_files(tmp_path / "project", {f"data/{number}.jpg": b"" for number in range(51)})
+    write_files(venv.site, {"mine.pth": bytes(tmp_path / "project")})
+    assert "over the limit" in packages(venv.path)["project"].reason
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["torch/lib/libtorch_cuda.so", "nvidia/cu13/lib/libcudart.so.13", "numpy/_core.so"],
+)
+@pytest.mark.parametrize(
+    "content",
+    [None, b"", bytes(9999), b"version https://git-lfs"],
+    ids=["missing", "empty", "zeroed", "text"],
+)
+def test_a_library_that_is_lost_never_passes(venv, cli, name, content):
+    (venv.site / name).unlink()
+    if content is not None:
+        (venv.site / name).write_bytes(content)
+    result = cli("compat", venv.path, "--gpu", "H100")
+    assert result.exit_code in (1, 2)
+    assert name in result.stdout
+    assert name in compat(venv.path, "H100").to_dict()["unread"][0]
+
+
+def test_a_cuda_build_of_pytorch_needs_its_kernels_even_if_no_list_names_them(venv):
+    (venv.site / "torch/lib/libtorch_cuda.so").unlink()
+    venv.install("torch", "2.14.1", {"torch/lib/libtorch_cuda_linalg.so": built(TORCH, 130)})
+    assert packages(venv.path)["torch"].cause == "unread"
+
+
+@pytest.mark.parametrize(
+    "content", [b"INPUT (libtbb.so.12)\n", b"libtbb.so.12", b"\xcf\xfa\xed\xfe"]
+)
+def test_a_linker_script_or_a_link_is_no_damage(venv, content):
+    venv.install("tbb", "1", {"tbb/libtbb.so": content})
+    assert compat(venv.path, "H100").runs
+
+
+def test_a_package_that_compiles_at_run_time_is_unknown_and_fails_no_environment(venv, wheel, cli):
+    files = {f"jit/csrc/{number}.cu": b"" for number in range(3)}
+    files["jit/csrc/k.ptx"] = empty_ptx("sm_103a", "9.0").encode()
+    assert [v.cause for v in compat(wheel(files), "H100,B300").verdicts] == [
+        "compiled_at_run_time"
+    ] * 2
+    venv.install("jit", "1", files)
+    result = cli("compat", venv.path, "--gpu", "H100")
+    assert (result.exit_code, "jit compiles at run time" in result.stdout) == (0, True)
+    assert packages(venv.path)["jit"].outcome == "unknown"
+
+
+@pytest.mark.parametrize("code", [{"k/k.fatbin": fatbin("sm_80")}, {"k/_C.so": OLD, "k/b.cu": b""}])
+def test_sources_beside_what_they_built_excuse_no_gap(wheel, code):
+    assert compat(wheel({"k/k.cu": b""} | code), "H100").runs is False
+
+
+def test_an_environment_without_cuda_code_is_named_and_does_not_pass(tmp_path, cli):
+    venv = Venv(tmp_path / "plain")
+    venv.install("triton", "3.8", {"triton/cupti/libcupti.so": built(TORCH, 130)})
+    result = cli("compat", venv.path, "--gpu", "H100")
+    assert result.exit_code == 2
+    assert f"{venv.path} holds no CUDA code" in " ".join(result.stderr.split())
+
+
+@pytest.mark.parametrize(("nvrtc", "runs"), [("12.8", False), ("12.9", True)])
+def test_the_nvrtc_that_is_installed_has_to_know_the_gpu(venv, nvrtc, runs):
+    venv.install("torch", "2.9.1", torch("2.9.1+cu128", 128))
+    venv.install_runtime(12)
+    venv.install("nvidia-cuda-nvrtc-cu12", nvrtc, {f"libnvrtc-builtins.so.{nvrtc}": HOST_ONLY})
+    assert packages(venv.path, "B300")["torch"].runs is runs
+
+
+def test_a_report_is_saved_but_never_over_an_input(venv, cli, tmp_path):
+    saved = [tmp_path / "report.txt", tmp_path / "report.json"]
+    result = cli("compat", venv.path, "--gpu", "H100", "-o", saved[0], "-o", saved[1])
+    assert saved[0].read_text() == result.stdout
+    assert json.loads(saved[1].read_text())["runs"] is True
+    write_files(venv.site, {"mine.txt": b"mine"})
+    assert cli("compat", venv.path, "--gpu", "H100", "-o", venv.site / "mine.txt").exit_code == 2
+    assert (venv.site / "mine.txt").read_text() == "mine"

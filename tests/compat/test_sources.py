@@ -10,7 +10,7 @@ import pytest
 from support.fatbins import dll, fatbin, library, library_pieces
 from support.toolchain import empty_ptx
 
-from gpufacts import InputError, device_code
+from gpufacts import InputError, compat, device_code
 from gpufacts._compat.binaries import containers
 
 LIBRARY = library(fatbin("sm_80", "compute_80"))
@@ -78,6 +78,8 @@ def test_an_installed_package_is_read_and_not_imported(name, saved, tmp_path, mo
     )
     monkeypatch.setattr(sys, "path", [str(tmp_path), *(p for p in sys.path if "site-" not in p)])
     assert contents(name) == {"made/_c.so": ("sm_80", "compute_80")}
+    assert device_code(name).unread == ("made/gone.so is missing.",)
+    assert compat(name, "A100").runs is None
     assert "made" not in sys.modules
 
 
@@ -110,6 +112,7 @@ def test_a_stray_magic_number_among_data_is_no_damage(saved):
         ("page.whl", b"<html>Not found</html>", "is damaged"),
         ("cut.whl", zipped({"a.so": LIBRARY})[:-30], "is damaged"),
         ("inner.whl", zipped({"p/a.so": LIBRARY[:999]}), "p/a.so is damaged"),
+        ("blank.whl", zipped({"a.so": LIBRARY, "b.so": bytes(99)}), "b.so is damaged"),
         ("cut.dll", dll(fatbin("sm_80"))[:-9], "is damaged"),
         ("cut.ptx", empty_ptx("sm_80", "8.0").encode()[:-4], "is damaged"),
         ("junk.so", library(fatbin("sm_80"), b"junk" * 9), "is damaged"),
@@ -130,7 +133,7 @@ def test_unusable_input_is_named(name, content, message, saved, cli):
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [("no/such.so", "no such file"), ("no-such-thing", "no package"), ("", "no file"),
+    [("no/such.so", "no such file"), ("no-such-thing", "not a file"), ("", "not a file"),
      ("/dev/null", "not a regular file")],
 )  # fmt: skip
 def test_what_is_no_source(source, message):

@@ -26,7 +26,8 @@ def test_the_table_gives_the_verdicts_of_the_real_wheel(wheel):
     by_library = [compat(targets, GPUS, cuda=wheel["cuda"]).verdicts for targets in libraries]
     real = [all(verdict.runs for verdict in each) for each in zip(*by_library, strict=True)]
     by_name = compat(str(build), GPUS, platform=wheel["platform"]).verdicts
-    assert [verdict.runs for verdict in by_name] == real
+    # The libraries do not show the operators that NVRTC compiles.
+    assert [verdict.runs or verdict.cause == "old_nvrtc" for verdict in by_name] == real
 
 
 def test_each_build_has_only_targets_that_its_toolkit_has():
@@ -51,6 +52,16 @@ def test_each_build_has_only_targets_that_its_toolkit_has():
         ("2.7.1+cu126", "GH200", None, "none"),
         ("2.7.1+cu128", "GH200", None, "native"),
         ("2.0.1+cu117", "H100", None, "none"),
+        ("2.0.1+cu117", "RTX 4090", None, "native"),
+        ("2.9.1+cu128", "B300", None, "partial"),
+        ("2.9.1+cu128", "GB10", None, "partial"),
+        # The table lacks these builds, so only their toolkits can settle anything.
+        ("1.12.0+cu102", "RTX 3090", None, "none"),
+        ("1.12.0+cu102", "V100", None, "unknown"),
+        ("1.13.1+cu117", "RTX 4090", None, "unknown"),
+        ("1.13.1+cu117", "V100", "440", "none"),
+        ("2.17.0.dev20270101+cu132", "V100", None, "none"),
+        ("2.17.0.dev20270101+cu132", "H100", None, "unknown"),
     ],
 )
 def test_one_build(build, gpu, driver, outcome):
@@ -88,6 +99,28 @@ def test_the_newest_build_that_runs(gpu, options, build):
     assert result.install_command == (
         f"pip install torch=={build} --index-url https://download.pytorch.org/whl/{variant}"
     )
+
+
+@pytest.mark.parametrize("gpu", ["B300", "GB10"])
+def test_the_best_build_has_an_nvrtc_that_knows_the_gpu(gpu):
+    assert str(compat("torch==2.9.1", gpu).build) == "torch==2.9.1+cu130"
+
+
+def test_a_driver_as_pytorchs_error_spells_it():
+    assert compat("torch==auto", "A100", driver=11060).verdicts[0].driver_cuda == (11, 6)
+    assert compat("9.0", "H100", driver="12040").verdicts[0].driver_cuda == (12, 4)
+
+
+def test_driver_620_is_for_cuda_13_5():
+    assert compat("9.0", "H100", driver="620.70.06").verdicts[0].driver_cuda == (13, 5)
+
+
+def test_the_newest_build_for_a_python(cli):
+    result = cli("compat", "torch==auto", "--gpu", "H100", "--python", "3.9")
+    assert "uv pip install torch==2.8.0+cu128 --index-url" in result.stdout
+    for python in ("3.6", "three", 3.1):
+        with pytest.raises(InputError, match="Python"):
+            compat("torch==auto", "H100", python=python)
 
 
 def test_the_first_arm_wheels_have_no_variant_in_their_version():

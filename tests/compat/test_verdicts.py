@@ -192,7 +192,7 @@ def test_only_nvidias_libraries_may_leave_gaps(made, cli, name, other, runs):
     path = made(fatbin(*WIDE), fatbin(other), name=name)
     result = cli("compat", "--gpu", "H100", path)
     assert result.exit_code == (0 if runs else 1)
-    assert ("only some modules cover it" if runs else "runs only in part") in result.stdout
+    assert ("(9.0): runs\n" if runs else "runs only in part") in result.stdout
     (gpu,) = json.loads(cli("compat", "--gpu", "H100", path, "--json").stdout)["gpus"]
     assert (gpu["outcome"], gpu["runs"]) == ("partial", runs)
 
@@ -215,6 +215,51 @@ def test_such_a_library_on_an_old_driver_asks_for_a_driver(made):
     found = verdict(made(*modules, name="libcurand.so.10"), "A100", driver="470")
     assert not found.runs and "no kernel image" not in found.reason
     assert found.remedy.startswith("Install driver 525.60.13 (CUDA 12.0) or later")
+
+
+@pytest.mark.parametrize(
+    ("name", "others"),
+    [
+        ("libtorch_cuda.so", ["sm_80"] * 200),
+        ("libtorch_cuda.so", ["sm_100"] * 200),
+        ("libtorch_cuda.so", ["sm_80"]),
+        ("vllm/_C.abi3.so", ["sm_80"] * 20),
+        ("libcublas.so.12", ["sm_80"] * 200),
+    ],
+)
+def test_one_module_does_not_vouch_for_a_stale_library(made, tmp_path, name, others):
+    made(fatbin(*WIDE), *map(fatbin, others), name=name)
+    assert verdict(tmp_path, "H100").runs is False
+
+
+@pytest.mark.parametrize("code", ["sm_80", "compute_80"])
+@pytest.mark.parametrize("options", [{}, {"driver": "530"}, {"require_sass": True}])
+def test_no_one_is_told_to_rebuild_a_closed_library(made, code, options):
+    found = verdict(made(fatbin(code), name="libcusparse.so.12"), "H100", **options)
+    assert (found.flag, "rebuild" in found.remedy) == (None, False)
+    assert "install a release" in found.remedy
+
+
+def test_sass_can_be_required(made, cli):
+    path = made(fatbin("sm_80", "compute_80"))
+    assert cli("compat", path, "--gpu", "A100,L4", "--require-sass").exit_code == 0
+    assert cli("compat", path, "--gpu", "A100,H100", "--require-sass").exit_code == 1
+    found = verdict(path, "H100", require_sass=True)
+    assert (found.outcome, found.runs, found.cause) == ("jit", False, "no_sass")
+    assert found.flag == "-gencode=arch=compute_90,code=sm_90"
+
+
+def test_a_librarys_own_gaps_neither_need_sass_nor_hide_that_other_code_does(made, tmp_path):
+    made(fatbin(*WIDE), fatbin("sm_70"), fatbin("compute_80"), name="libcublas.so.12")
+    assert verdict(tmp_path, "H100", require_sass=True).runs
+    made(fatbin("compute_80"))
+    assert verdict(tmp_path, "H100", require_sass=True).files_not_covered == ("made.so",)
+
+
+def test_many_gpus_get_a_row_each_and_share_their_paragraphs():
+    text = str(compat("8.0", "P100,V100,T4,A100,H100,B200"))
+    assert (text.count("does not run  "), text.count("Its code starts at")) == (5, 1)
+    assert all(f"code=sm_{number}" in text for number in (60, 70, 75, 90, 100))
 
 
 def test_the_file_with_the_gap_is_named(made, tmp_path):

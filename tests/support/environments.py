@@ -11,6 +11,7 @@ BITSANDBYTES = {
     128: "sm_70 sm_75 sm_80 sm_86 sm_89 sm_90 sm_100 sm_120 compute_120",
     130: "sm_75 sm_80 sm_86 sm_89 sm_90 sm_100 sm_120 compute_120",
 }
+HOST_ONLY = library(b"", section=".rodata")
 TORCH = "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120"
 
 
@@ -57,7 +58,7 @@ class Venv:
         write_files(self.site, files | about)
 
     def install_runtime(self, major):
-        files = {f"nvidia/cu{major}/lib/libcudart.so.{major}": library(b"", section=".rodata")}
+        files = {f"nvidia/cu{major}/lib/libcudart.so.{major}": HOST_ONLY}
         self.install(f"nvidia-cuda-runtime-cu{major}", "1.0", files)
 
     def install_with_conda(self, name, version, files):

@@ -20,13 +20,13 @@ def fatbin(*codes, isa=(8, 4), size=CUBIN_BYTES, toolkit=124):
     """One module with images such as sm_80 and compute_90a. `toolkit` is 124 for CUDA 12.4."""
     body = b""
     for code in codes:
-        capability, suffix = Target.parse(code)
+        capability, suffix = Target.parse(code.replace("lto_", "compute_"))
         number = capability.major * 10 + capability.minor
         flags = 0x11 | {"": 0, "a": 0x100000, "f": 0x200000}[suffix]
         if code.startswith("sm_"):
             kind, (major, minor), payload = 2, (1, 7), cubin(number, size, toolkit)
         else:
-            kind, (major, minor), payload = 1, isa, b".entry k".ljust(size)
+            kind, (major, minor), payload = 8 if "lto" in code else 1, isa, b".entry k".ljust(size)
         fields = (kind, 0x101, 64, len(payload), minor, major, number, flags)
         body += struct.pack("<HHIQ8xHHI8xQ16x", *fields) + payload
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body

@@ -59,11 +59,12 @@ def test_gpus_come_as_arguments_or_options(cli):
         (
             ["A100", "L4"],
             {},
-            "cannot use the doubled FP32 rate or FP8; `targets --each` (each=True) adds sm_89.",
+            "cannot use the doubled FP32 rate or FP8; --each adds sm_89.",
         ),
-        (["A10", "L4"], {}, "cannot use FP8; `targets --each` (each=True) adds sm_89."),
+        (["A10", "L4"], {}, "cannot use FP8; --each adds sm_89."),
         (["L4"], {"cuda": "11.7"}, "cannot use FP8; its own target needs CUDA 11.8 or later."),
-        (["B200", "B300"], {"suffix": "f"}, "`targets --each` (each=True) adds sm_103f."),
+        (["B200", "B300"], {"suffix": "f"}, "--each adds sm_103f."),
+        (["RTX 5090", "GB10"], {}, "cannot use what its own target adds; --each adds sm_121."),
     ],
 )
 def test_a_shared_target_says_what_is_lost(gpus, options, note):

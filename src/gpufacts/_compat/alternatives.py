@@ -19,12 +19,10 @@ class Alternatives:
     """Some files, split into those that always load and sets with a library for each CUDA."""
 
     def __init__(self, files: Sequence[CodeFile]) -> None:
-        sets: dict[tuple[str, str], dict[Version, list[CodeFile]]] = {}
+        sets: dict[str, dict[Version, list[CodeFile]]] = {}
         for file in files:
-            # Wheels that differ in their CUDA version are separate packages.
-            wheel, _, name = file.name.rpartition(".whl/")
-            if match := _VERSION_IN_NAME.search(name):
-                key = wheel, name.replace(match[0], "").replace(_BEFORE_TURING, "")
+            if match := _VERSION_IN_NAME.search(file.name):
+                key = file.name.replace(match[0], "").replace(_BEFORE_TURING, "")
                 version = Version(int(match[1]), int(match[2] or 0))
                 sets.setdefault(key, {}).setdefault(version, []).append(file)
         self._sets = [libraries for libraries in sets.values() if len(libraries) > 1]

@@ -1,7 +1,7 @@
 """The GPU code that a file or a package holds."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -17,6 +17,7 @@ ImageKind = Literal["machine_code", "ptx", "tile_ir", "lto_ir", "other"]
 # is a cubin, PTX or fatbin file. "list" is a list of targets, typed or published.
 CodeFileKind = Literal["host", "relocatable", "loose", "list"]
 
+CUDA_SOURCE_ENDINGS = (".cu", ".cuh")
 _PREFIXES = {"machine_code": "sm", "ptx": "compute", "tile_ir": "tile", "lto_ir": "lto"}
 
 
@@ -71,6 +72,8 @@ class CodeFile:
     library_folders: tuple[str, ...] = field(default=(), repr=False)
     # In an environment: the CUDA libraries that it needs and that are not installed.
     missing_libraries: tuple[str, ...] = ()
+    # Why it could not be read. It then has no modules, whatever it was meant to hold.
+    error: str | None = field(default=None, repr=False)
 
     @cached_property
     def distinct_modules(self) -> Counter[CodeModule]:
@@ -96,7 +99,7 @@ class CodeFile:
 
 @dataclass(frozen=True, kw_only=True)
 class InstalledPackage:
-    """A Python distribution or a conda package that holds CUDA code, or a PyTorch without any."""
+    """A package that holds CUDA code or may, one of several wheels, or a PyTorch without CUDA."""
 
     name: str
     version: str
@@ -108,6 +111,26 @@ class InstalledPackage:
     optional_for: str | None = None
     # Why some of its files could not be read.
     errors: tuple[str, ...] = ()
+    # Whether it ships its kernels as CUDA source files, beside a few loose cubins or PTX files.
+    compiles_at_run_time: bool = False
+
+
+def with_code(files: Iterable[CodeFile]) -> tuple[CodeFile, ...]:
+    return tuple(file for file in files if file.distinct_modules)
+
+
+def errors_of(files: Iterable[CodeFile]) -> tuple[str, ...]:
+    return tuple(file.error for file in files if file.error)
+
+
+def compiles_at_run_time(files: Sequence[CodeFile]) -> bool:
+    """Whether a package has its kernels as source, and its loose code only adds to those."""
+    built = with_code(files)
+    sources = sum(file.name.endswith(CUDA_SOURCE_ENDINGS) for file in files)
+    if not (built and sources and all(file.kind == "loose" for file in built)):
+        return False
+    # One source for each cubin is only what that was built from.
+    return sources > len(built) or not any(file.images("machine_code") for file in built)
 
 
 def image_names(images: Iterable[CodeImage]) -> tuple[str, ...]:

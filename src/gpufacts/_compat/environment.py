@@ -1,33 +1,51 @@
 """An environment, package by package: what each holds, and which libraries it lacks."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from posixpath import basename
+from typing import NamedTuple
 
 from gpufacts._compat.alternatives import Alternatives
 from gpufacts._compat.binaries.containers import Scanner
-from gpufacts._compat.code import CodeFile, InstalledPackage
-from gpufacts._compat.installs import Environment, Install
+from gpufacts._compat.code import (
+    CodeFile,
+    InstalledPackage,
+    compiles_at_run_time,
+    errors_of,
+    with_code,
+)
+from gpufacts._compat.installs import Environment, Install, InstalledTorch
 from gpufacts._compat.judge import essential_files
-from gpufacts._compat.libraries import is_cuda_library, library_name, optional_for
-from gpufacts._core.errors import InputError
+from gpufacts._compat.libraries import is_cuda_library, is_torch_core, optional_for
+from gpufacts._core.version import Version
 from gpufacts._render.text import in_words, some_of
 
+# NVRTC's own file names only its major version.
+_NVRTC_BUILTINS = re.compile(r"nvrtc-builtins(?:\.so\.|64_)(1\d)\.?(\d)\b")
 
-def read_environment(
-    environment: Environment, scanner: Scanner
-) -> tuple[list[InstalledPackage], list[str]]:
-    """The packages that hold CUDA code, and notes on the environment."""
-    installs = list(environment.installs())
+
+class EnvironmentContent(NamedTuple):
+    """What was read from an environment."""
+
+    # The packages that hold CUDA code, or have files that could not be read.
+    packages: list[InstalledPackage]
+    # The newest NVRTC of PyTorch's CUDA major version.
+    nvrtc: Version | None
+    notes: list[str]
+
+
+def read_environment(environment: Environment, scanner: Scanner) -> EnvironmentContent:
+    installs = environment.installs()
     present = {
         basename(name).lower()
         for install in installs
-        for name in install.files
-        if is_cuda_library(name) and (install.root / name).exists()
+        for name, path in install.files.items()
+        if (is_cuda_library(name) or _NVRTC_BUILTINS.search(name)) and path.exists()
     }
     packages = []
     notes: list[str] = []
@@ -35,28 +53,56 @@ def read_environment(
     for install in installs:
         if scanner.ignores_package(install.name):
             continue
-        binaries, errors = _read_binaries(install, scanner)
-        absent = {file.name: _absent_libraries(file, binaries, present) for file in binaries}
+        binaries = read_install(install, scanner)
+        by_name = {basename(file.name): file for file in binaries if file.links}
+        absent = {f.name: _absent_libraries(f, by_name, present) for f in binaries if f.links}
         binaries = [
             replace(file, missing_libraries=_not_on_system(absent[file.name], file))
+            if absent.get(file.name)
+            else file
             for file in binaries
         ]
-        always_loaded = Alternatives(binaries).always_loaded
+        always_loaded = Alternatives([file for file in binaries if file.links]).always_loaded
         needed = {name for file in always_loaded for name in absent[file.name]}
         missing = {name for file in always_loaded for name in file.missing_libraries}
         from_system |= needed - missing
         notes += _plugin_notes(install, always_loaded)
-        if errors or any(file.distinct_modules for file in binaries):
-            packages.append(_package(install, binaries, errors))
+        if errors_of(binaries) or with_code(binaries):
+            packages.append(package_of(install.name, install.version, binaries))
     torch = environment.torch()
-    is_without_cuda = torch and not torch.cuda and not any(map(is_torch, packages))
-    if torch and is_without_cuda and not scanner.ignores_package("torch"):
-        packages.append(InstalledPackage(name="torch", version=torch.version, files=()))
-    return packages, [*_mixed_versions(packages), *notes, *_install_notes(installs, from_system)]
+    if torch and not (scanner.ignores_package("torch") or scanner.ignored_any(is_torch_core)):
+        packages = _with_torch(packages, torch)
+    if from_system:
+        notes.append(
+            f"The environment lacks {in_words(sorted(from_system))}, and relies on this machine's "
+            "own CUDA libraries. Another machine needs them too."
+        )
+    nvrtc = _nvrtc_version(present, torch.cuda) if torch and torch.cuda else None
+    return EnvironmentContent(packages, nvrtc, [*_mixed_versions(packages), *notes])
+
+
+def read_install(install: Install, scanner: Scanner) -> list[CodeFile]:
+    lost = (CodeFile(name=install.name, kind="host", modules=(), error=e) for e in install.errors)
+    return [*lost, *(f for member in install.files.items() for f in scanner.read_member(*member))]
+
+
+def package_of(name: str, version: str, binaries: Sequence[CodeFile]) -> InstalledPackage:
+    files, errors = with_code(binaries), errors_of(binaries)
+    essential = Alternatives(essential_files(files)).always_loaded
+    return InstalledPackage(
+        name=name,
+        version=version,
+        files=files,
+        cuda=max(filter(None, (file.cuda for file in essential)), default=None),
+        # PyTorch links the optional libraries, so it needs them to be intact on any GPU.
+        optional_for=optional_for(essential[0].name) if essential and not errors else None,
+        errors=errors,
+        compiles_at_run_time=compiles_at_run_time(binaries),
+    )
 
 
 def holds_torch(files: Sequence[CodeFile]) -> bool:
-    return any(library_name(file.name) == "torch_cuda" for file in files)
+    return any(is_torch_core(file.name) for file in files)
 
 
 def is_torch(package: InstalledPackage) -> bool:
@@ -64,43 +110,34 @@ def is_torch(package: InstalledPackage) -> bool:
     return package.name == "torch" or holds_torch(package.files)
 
 
-def _read_binaries(install: Install, scanner: Scanner) -> tuple[list[CodeFile], list[str]]:
-    """One damaged file must not hide the rest of the environment, so errors are collected."""
-    binaries, errors = [], []
-    for name in install.files:
-        try:
-            binaries += scanner.read_member(name, install.root / name)
-        except InputError as error:
-            errors.append(str(error))
-    return binaries, errors
+def _with_torch(packages: list[InstalledPackage], torch: InstalledTorch) -> list[InstalledPackage]:
+    """Account for a PyTorch whose kernels were not found: it has none, or it has lost them."""
+    if any(holds_torch(p.files) or (p.name.endswith("torch") and p.errors) for p in packages):
+        return packages
+    empty = InstalledPackage(name="torch", version=torch.version, files=())
+    package = next(filter(is_torch, packages), empty)
+    if torch.cuda:
+        lost = "Its kernels were not found: libtorch_cuda is missing, or holds no GPU code."
+        package = replace(package, errors=(lost,), optional_for=None)
+    return [*(other for other in packages if not is_torch(other)), package]
 
 
-def _package(
-    install: Install, binaries: Sequence[CodeFile], errors: Sequence[str]
-) -> InstalledPackage:
-    files = tuple(file for file in binaries if file.distinct_modules)
-    essential = Alternatives(essential_files(files)).always_loaded
-    return InstalledPackage(
-        name=install.name,
-        version=install.version,
-        files=files,
-        cuda=max(filter(None, (file.cuda for file in essential)), default=None),
-        optional_for=optional_for(essential[0].name) if essential else None,
-        errors=tuple(errors),
-    )
+def _nvrtc_version(libraries: Collection[str], torch_cuda: Version) -> Version:
+    matches = filter(None, map(_NVRTC_BUILTINS.search, libraries))
+    versions = (Version(int(match[1]), int(match[2])) for match in matches)
+    return max((v for v in versions if v.major == torch_cuda.major), default=torch_cuda)
 
 
 def _absent_libraries(
-    file: CodeFile, siblings: Sequence[CodeFile], present: Collection[str]
+    file: CodeFile, siblings: Mapping[str, CodeFile], present: Collection[str]
 ) -> list[str]:
     """The CUDA libraries that a file links, itself or through its package, and that are absent."""
-    by_name = {basename(sibling.name): sibling for sibling in siblings}
-    links = list(file.links)
+    links = list(dict.fromkeys(file.links))
     # The list grows as the loop runs, and each sibling is followed once.
     for link in links:
-        if sibling := by_name.pop(link, None):
-            links += sibling.links
-    return [n for n in dict.fromkeys(links) if is_cuda_library(n) and n.lower() not in present]
+        if sibling := siblings.get(link):
+            links += (name for name in sibling.links if name not in links)
+    return [name for name in links if is_cuda_library(name) and name.lower() not in present]
 
 
 def _not_on_system(names: Sequence[str], file: CodeFile) -> tuple[str, ...]:
@@ -120,19 +157,6 @@ def _loader_cache() -> bytes:
     with suppress(OSError):
         return Path("/etc/ld.so.cache").read_bytes()
     return b""
-
-
-def _install_notes(installs: Sequence[Install], from_system: set[str]) -> Iterator[str]:
-    if from_system:
-        yield (
-            f"The environment lacks {in_words(sorted(from_system))}, and relies on this machine's "
-            "own CUDA libraries. Another machine needs them too."
-        )
-    if unlisted := [install.name for install in installs if install.is_unlisted]:
-        yield (
-            f"Not read: {some_of(unlisted, most=10)}. An editable install, or one without a "
-            "RECORD, does not list its files, so give its folder."
-        )
 
 
 def _plugin_notes(install: Install, files: Sequence[CodeFile]) -> Iterator[str]:

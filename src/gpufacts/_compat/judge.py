@@ -77,6 +77,9 @@ def _judge_loaded(
         cuda_needed=tally.cuda_needed(),
         driver_sufficient=loader.driver_reaches(tally.cuda_needed()),
     )
+    if verdict.cause == "no_sass":
+        lacking = tuple(tally.files_needing_jit)
+        verdict = replace(verdict, outcome="jit", runs=False, files_not_covered=lacking)
     unloadable = [file for file in files if file.missing_libraries]
     if not unloadable:
         return verdict

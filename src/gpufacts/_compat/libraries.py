@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
-# A file cannot show which of its modules get called, so a gap looks the same whether it is a stale
-# object or a design. Only these libraries are known to pick their kernels by GPU.
-_PICKS_KERNELS_BY_GPU = re.compile(
-    r"cublas(lt)?|cufft|curand|cusolver(mg)?|cusparse(lt)?|nccl|cudnn_\w+|cutensor(mg)?"
-    r"|nvinfer\w*|nvperf_(host|target)|torch_cuda|onnxruntime_providers_cuda"
+# Only NVIDIA can build these.
+_CLOSED = re.compile(
+    r"cublas(lt)?|cufft|curand|cusolver(mg)?|cusparse(lt)?|cudnn_\w+|cutensor(mg)?|nvinfer\w*"
+    r"|nvperf_(host|target)|npp[a-z]+|nvjpeg|cupti|cufile|checkpoint"
 )
+# A file cannot show which of its modules get called, so a gap looks the same whether it is a stale
+# object or a design. Only the closed libraries and these are known to pick their kernels by GPU.
+_PICKS_KERNELS_BY_GPU = re.compile(r"nccl|torch_cuda|onnxruntime_providers_cuda")
 _VLLM_CORE = re.compile(r"(.*/)?vllm/_(moe_)?C(_stable_libtorch)?\.")
 # These large files never hold kernels among their data, which is slow to search.
 _HOST_ONLY = re.compile(r"nvrtc\w*|nvjitlink|triton|torch_(cpu|python)|cudnn_(graph|heuristic)")
@@ -43,6 +46,7 @@ _PROJECTS = {
     r"nvinfer\w*|nvonnxparser": "tensorrt-cu",
     r"torch_cuda|c10_cuda": "torch",
 }
+MAGMA_KERNELS = "torch.linalg's MAGMA kernels"
 _FIRST_WITHOUT_CU = 13
 # This takes cublas from libcublas.so.12, cublas64_12.dll and auditwheel's libcublas-8e20a9c9.so.12.
 _FILE_NAME = re.compile(
@@ -56,14 +60,30 @@ _NUMBERED_BY_CUDA = re.compile(
 )
 
 
+@lru_cache(maxsize=1024)
 def library_name(file: str) -> str:
     """A library's name in lower case, without folder, prefix and version. Empty for other files."""
     match = _FILE_NAME.fullmatch(file.lower())
     return match[1] if match else ""
 
 
+def is_closed(file: str) -> bool:
+    return bool(_CLOSED.fullmatch(library_name(file)))
+
+
 def picks_kernels_by_gpu(file: str) -> bool:
-    return bool(_PICKS_KERNELS_BY_GPU.fullmatch(library_name(file)) or _VLLM_CORE.match(file))
+    is_open = _PICKS_KERNELS_BY_GPU.fullmatch(library_name(file)) or _VLLM_CORE.match(file)
+    return bool(is_open) or is_closed(file)
+
+
+def is_torch_core(file: str) -> bool:
+    """Whether it holds PyTorch's kernels. Builds up to 1.13 may split them off into a _cu file."""
+    return library_name(file) in ("torch_cuda", "torch_cuda_cu")
+
+
+def described(file: str) -> str:
+    """A file's name, or what it holds where that helps more."""
+    return MAGMA_KERNELS if library_name(file) == "torch_cuda_linalg" else file
 
 
 def is_host_only(file: str) -> bool:
@@ -99,4 +119,5 @@ def cuda_major_of(files: Iterable[str]) -> int | None:
 
 def _entry(table: dict[str, str], file: str) -> str | None:
     name = library_name(file)
-    return next((value for names, value in table.items() if re.fullmatch(names, name)), None)
+    entries = (value for names, value in table.items() if name and re.fullmatch(names, name))
+    return next(entries, None)

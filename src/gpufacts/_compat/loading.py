@@ -49,6 +49,8 @@ class Loader:
     host: Platform = Platform()  # noqa: RUF009
     # The Python that a recommended PyTorch has to support.
     python: Version | None = None
+    # Whether code that the driver has to compile counts as failing.
+    require_sass: bool = False
 
     @property
     def first_cuda(self) -> Version | None:

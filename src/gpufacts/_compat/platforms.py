@@ -35,7 +35,7 @@ class Platform(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Platform":
         """Read linux-aarch64, windows, arm64, or a wheel's tag such as win_amd64."""
-        platform = _platform_in(text)
+        platform = platform_in(text)
         if not any(platform) or re.search("darwin|mac", text, re.IGNORECASE):
             raise InputError(
                 f"{text!r} is no platform that CUDA runs on. Give linux-x86_64, linux-aarch64 or "
@@ -55,7 +55,7 @@ class Platform(NamedTuple):
 def host_of(named: NamedGpu) -> Platform:
     """What the GPU's machine, or else the product itself, tells about its host."""
     system = named.machine.raw.get("system", {}) if named.machine else {}
-    recorded = _platform_in(f"{system.get('platform')} {system.get('processor')}")
+    recorded = platform_in(f"{system.get('platform')} {system.get('processor')}")
     is_arm = all(map(_has_arm_host, named.gpu.members))
     return recorded.completed_by(Platform(processor="aarch64" if is_arm else None))
 
@@ -63,10 +63,10 @@ def host_of(named: NamedGpu) -> Platform:
 def wheel_platform(file_name: str) -> Platform | None:
     """The platform that a wheel's name ties it to, if any."""
     match = _WHEEL_NAME.search(file_name)
-    return _platform_in(match[1]) if match else None
+    return platform_in(match[1]) if match else None
 
 
-def _platform_in(text: str) -> Platform:
+def platform_in(text: str) -> Platform:
     def first_match(patterns: dict[str, str]) -> str | None:
         names = (name for name in patterns if re.search(patterns[name], text, re.IGNORECASE))
         return next(names, None)

@@ -1,10 +1,10 @@
 """Why code does or does not run on a GPU, and the way out, in sentences."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpufacts._compat.code import CodeFile, CodeImage, image_names
-from gpufacts._compat.libraries import pypi_project
+from gpufacts._compat.libraries import described, is_closed, pypi_project
 from gpufacts._compat.loading import CONCAT_SINCE, Loader, LoadStatus
 from gpufacts._compat.tally import Tally
 from gpufacts._compat.verdict import CompatCause
@@ -76,7 +76,8 @@ def explain_modules(tally: Tally, loader: Loader) -> Explanation:
         )
     too_new = needed if loader.driver_reaches(needed) is False else None
     reason = " ".join([*_what_loads(tally, loader, too_new), *_what_fails(tally, loader)])
-    rebuild, flag = _rebuild(loader.capability)
+    lacking = tally.files_not_covered or tally.files_needing_jit
+    rebuild, flag = _way_to_sass(lacking, loader.capability)
     if loader.driver and too_new:
         update = f"Install {drivers_for(too_new)}"
         if all(image.kind != "machine_code" for image in tally.images("old_driver")):
@@ -84,13 +85,15 @@ def explain_modules(tally: Tally, loader: Loader) -> Explanation:
         older = older_builds(loader.driver.cuda, too_new)
         return Explanation(reason, "old_driver", f"{update}, or get a build made with {older}.")
     if tally.count("missing", needed=True):
-        remedy = f"Get a build for this GPU, or {rebuild}."
-        if len(tally.files_not_covered) < len(tally.files):
-            remedy += " If that part is optional, leave it out with the ignore option."
+        remedy = f"Get a build for this GPU, or {rebuild}." if flag else f"To run it, {rebuild}."
+        if flag and len(tally.files_not_covered) < len(tally.files):
+            remedy += " If that part is optional, leave it out with --ignore."
         return Explanation(reason, "no_code", remedy, flag)
     if tally.count("unknown", needed=True):
         return Explanation(reason, "unknown_code")
-    if tally.count("jit") and tally.needed == tally.every:
+    if tally.files_needing_jit and loader.require_sass:
+        return Explanation(reason, "no_sass", f"SASS is required, so {rebuild}.", flag)
+    if tally.files_needing_jit:
         return Explanation(reason, remedy=f"To spare the compilation, {rebuild}.", flag=flag)
     if (native := tally.cuda_needed("native")) and not loader.driver_reaches(native):
         reason += f" The machine code needs {drivers_for(native)}."
@@ -113,6 +116,8 @@ def _what_loads(tally: Tally, loader: Loader, too_new: Version | None) -> Iterat
         count = tally.count(status)
         if count == total:
             return "It has"
+        if _is_listed(tally):
+            return "Part of it has"
         among = "more" if status != "native" and tally.count("native") else f"of {total:,} modules"
         return f"{count:,} {among} {'has' if count == 1 else 'have'}"
 
@@ -154,9 +159,10 @@ def _what_fails(tally: Tally, loader: Loader) -> Iterator[str]:
         yield from _near_misses(images, current_number(loader.capability))
         return
     if gaps := tally.count("missing", needed=True):
+        subject = f"{gaps:,} {'has' if gaps == 1 else 'have'}"
         yield (
-            f"{gaps:,} {'has' if gaps == 1 else 'have'} no code for it, and a call there fails "
-            'with "no kernel image is available".'
+            f"{'The rest has' if _is_listed(tally) else subject} no code for it, and a call there "
+            'fails with "no kernel image is available".'
         )
     if unneeded := tally.every.total() - tally.needed.total():
         yield (
@@ -164,7 +170,12 @@ def _what_fails(tally: Tally, loader: Loader) -> Iterator[str]:
             "design: the library picks its kernels by GPU."
         )
     if 0 < len(tally.files_not_covered) < len(tally.files):
-        yield f"The gap is in {some_of(tally.files_not_covered)}."
+        yield f"The gap is in {some_of(map(described, tally.files_not_covered))}."
+
+
+def _is_listed(tally: Tally) -> bool:
+    """A list of targets stands for a whole library, so a count of its modules means nothing."""
+    return all(file.kind == "list" for file in tally.files)
 
 
 def _near_misses(images: set[CodeImage], gpu: ComputeCapability) -> Iterator[str]:
@@ -192,14 +203,17 @@ def _near_misses(images: set[CodeImage], gpu: ComputeCapability) -> Iterator[str
     yield f"Its PTX ({_names(ptx)}) is for other GPUs." if ptx else "It has no PTX to fall back on."
 
 
-def _rebuild(gpu: ComputeCapability) -> tuple[str, str]:
-    """The advice to rebuild, and nvcc's flag for it."""
+def _way_to_sass(files: Collection[str], gpu: ComputeCapability) -> tuple[str, str | None]:
+    """How some files get machine code for a GPU, and nvcc's flag if that is by rebuilding them."""
     capability = current_number(gpu)
-    flag = Target(capability).gencode()
     span = toolkits_with(capability)
     if capability == THOR:
         span = "CUDA 13.0 or later; sm_101 in CUDA 12.8 and 12.9"
-    return f"rebuild with {flag}" + (f" ({span})" if span else ""), flag
+    toolkits = f" ({span})" if span else ""
+    if files and all(map(is_closed, files)):
+        return f"install a release of the library that supports this GPU{toolkits}", None
+    flag = Target(capability).gencode()
+    return f"rebuild with {flag}{toolkits}", flag
 
 
 def _ir_name(images: Iterable[CodeImage]) -> str:

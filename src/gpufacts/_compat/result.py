@@ -1,7 +1,8 @@
 """What a source holds, and whether it runs on some GPUs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 from gpufacts._compat.code import CodeFile, InstalledPackage
 from gpufacts._compat.torch_builds import TorchBuild
@@ -11,23 +12,37 @@ from gpufacts._core.jsonform import json_document
 from gpufacts._core.version import Version
 from gpufacts._render.result import Result
 
+# "files" are judged together, and "wheels" one by one. "report" is the output of collect_env.
+SourceKind = Literal["files", "wheels", "environment", "builds", "report"]
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DeviceCode(Result):
     """The GPU code that a source holds."""
 
+    formats: ClassVar[tuple[str, ...]] = ("json", "txt")
+
     # The source, as it was given.
     source: str
+    kind: SourceKind = "files"
     # The files that hold GPU code.
     files: tuple[CodeFile, ...]
-    # For an environment: the packages that those files belong to.
+    # The packages of an environment, or the wheels, that those files belong to.
     packages: tuple[InstalledPackage, ...] = ()
     # For PyTorch by name: the published builds that were meant.
     builds: tuple[TorchBuild, ...] = ()
     # The CUDA version by which a package picks one of its libraries: PyTorch's, or the one given.
     torch_cuda: Version | None = None
-    # For an environment: the Python that its PyTorch was built for.
+    # For an environment or a report: its Python, its operating system and its PyTorch.
     python: Version | None = None
+    system: str | None = None
+    torch_version: str | None = None
+    # For an environment: the version of the NVRTC that its PyTorch compiles with.
+    nvrtc: Version | None = None
+    # Why each file that may hold GPU code could not be read.
+    unread: tuple[str, ...] = ()
+    # Whether it is one package that has its kernels as source, beside the loose code of `files`.
+    compiles_at_run_time: bool = False
     # What else a reader should know, in sentences.
     notes: tuple[str, ...] = ()
     # The files and folders that were read.
@@ -46,6 +61,9 @@ class DeviceCode(Result):
 
         return json_document(code_json(self))
 
+    def _content(self, form: str) -> str | bytes | Iterable[str]:
+        return f"{self}\n" if form == "txt" else super()._content(form)
+
     def _inputs(self) -> tuple[str, ...]:
         return self.paths
 
@@ -55,6 +73,8 @@ class Compatibility(DeviceCode):
     """What a source holds, and a verdict for each kind of GPU, driver and host."""
 
     verdicts: tuple[CompatVerdict, ...]
+    # The versions of the drivers that were judged, where those are known.
+    drivers: tuple[str, ...] = ()
     # For PyTorch by name: the build that `verdicts` is about, which is the best if any runs.
     build: TorchBuild | None = None
     # For PyTorch by name: the verdicts on each of `builds`, the variants of that build's version.

@@ -1,13 +1,23 @@
 """Read what a user asks about: files, a package, an environment, a list of targets, a PyTorch."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpufacts._compat.alternatives import Alternatives
 from gpufacts._compat.binaries.containers import Scanner
-from gpufacts._compat.code import CodeFile, listed_module
-from gpufacts._compat.environment import read_environment
+from gpufacts._compat.code import (
+    CodeFile,
+    InstalledPackage,
+    compiles_at_run_time,
+    errors_of,
+    listed_module,
+    with_code,
+)
+from gpufacts._compat.collect_env import BugReport, read_report
+from gpufacts._compat.environment import package_of, read_environment, read_install
 from gpufacts._compat.installs import (
     Environment,
     environment_at,
@@ -16,7 +26,7 @@ from gpufacts._compat.installs import (
 )
 from gpufacts._compat.judge import essential_files
 from gpufacts._compat.result import DeviceCode
-from gpufacts._compat.torch_builds import AUTO, builds_named, is_torch_requirement
+from gpufacts._compat.torch_builds import AUTO, builds_named, is_torch_requirement, reported_build
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
 from gpufacts._core.target_list import parse_target_list
@@ -26,20 +36,37 @@ from gpufacts._targets.plan import WantedGpu, toolkit_needs
 from gpufacts._targets.toolkits import CudaVersion, toolkits_named
 
 # A binary, wheel, folder or environment; an installed package's name; a list of targets; a PyTorch
-# build such as "torch==2.7.1+cu128"; or several files. None is the running Python's environment.
+# build such as "torch==2.7.1+cu128"; a file with the output of PyTorch's collect_env; or several
+# files. None is the running Python's environment.
 CodeSource = StrPath | Iterable[StrPath] | None
+# The parts of a source, the bug report that it is, or None for the running Python's environment.
+OpenedSource = list[StrPath] | BugReport | None
+
+_WHEEL = re.compile(r".*?\.whl(?=/|$)", re.IGNORECASE)
+
+
+def open_source(source: CodeSource) -> OpenedSource:
+    """A report names the GPUs too, and may come through a pipe, so it is read first and once."""
+    if source is None:
+        return None
+    parts = [source] if isinstance(source, str | os.PathLike) else list(source)
+    report = next(filter(None, map(read_report, parts)), None)
+    if report and len(parts) > 1:
+        raise InputError(f"{report.name} is a bug report. Give it alone.")
+    return report or parts
 
 
 def read_source(
-    source: CodeSource,
+    parts: OpenedSource,
     cuda: CudaVersion | None,
     ignore: Sequence[str],
     progress: Callable[[str], None] | None,
 ) -> DeviceCode:
     scanner = Scanner(ignore, progress)
-    if source is None:
+    if parts is None:
         return _environment_code(running_environment(), cuda, scanner)
-    parts = _parts(source)
+    if isinstance(parts, BugReport):
+        return _reported_code(parts, cuda)
     if text := _typed_text(parts):
         if is_torch_requirement(text):
             return _published_code(text, cuda)
@@ -53,15 +80,12 @@ def read_source(
     return _file_code(parts, cuda, scanner)
 
 
-def has_answer_without_gpu(source: CodeSource, *, driver_known: bool) -> bool:
+def has_answer_without_gpu(parts: OpenedSource, *, driver_known: bool) -> bool:
     """A driver is enough to choose a PyTorch build, and one version's variants can be listed."""
-    text = _typed_text(_parts(source or ()))
-    names_one_version = "+" not in text and text != AUTO
-    return is_torch_requirement(text) and (driver_known or names_one_version)
-
-
-def _parts(source: StrPath | Iterable[StrPath]) -> list[StrPath]:
-    return [source] if isinstance(source, str | os.PathLike) else list(source)
+    text = _typed_text(parts) if isinstance(parts, list) else ""
+    if not (is_torch_requirement(text) and builds_named(text)[0].architectures):
+        return False
+    return driver_known or ("+" not in text and text != AUTO)
 
 
 def _typed_text(parts: Sequence[StrPath]) -> str:
@@ -73,7 +97,33 @@ def _typed_text(parts: Sequence[StrPath]) -> str:
 def _published_code(requirement: str, cuda: CudaVersion | None) -> DeviceCode:
     if cuda is not None:
         raise InputError("A build of PyTorch has its CUDA version in its name: torch==2.7.1+cu128.")
-    return DeviceCode(source=requirement, files=(), builds=tuple(builds_named(requirement)))
+    builds = tuple(builds_named(requirement))
+    return DeviceCode(source=requirement, kind="builds", files=(), builds=builds)
+
+
+def _reported_code(report: BugReport, cuda: CudaVersion | None) -> DeviceCode:
+    if cuda is not None:
+        raise InputError(f"{report.name} states its own CUDA version, so --cuda does not apply.")
+    build = report.cuda and reported_build(report.torch, report.cuda)
+    notes = []
+    if build and build.architectures and not build.is_wheel:
+        notes.append(
+            "Its version has no label such as +cu128, so conda may have built it. It is taken to "
+            f"have at least the targets of {build}."
+        )
+    return DeviceCode(
+        source=report.name,
+        kind="report",
+        files=(),
+        builds=(build,) if build else (),
+        packages=() if build else (InstalledPackage(name="torch", version=report.torch, files=()),),
+        torch_cuda=report.cuda,
+        python=report.python,
+        system=report.system,
+        torch_version=report.torch,
+        notes=tuple(notes),
+        paths=(report.name,),
+    )
 
 
 def _listed_code(text: str, cuda: CudaVersion | None) -> DeviceCode | None:
@@ -102,33 +152,41 @@ def _listed_code(text: str, cuda: CudaVersion | None) -> DeviceCode | None:
 def _environment_code(
     environment: Environment, cuda: CudaVersion | None, scanner: Scanner
 ) -> DeviceCode:
-    packages, notes = read_environment(environment, scanner)
+    packages, nvrtc, notes = read_environment(environment, scanner)
     torch = environment.torch()
     notes += scanner.notes()
-    if not packages:
-        raise InputError(" ".join([f"No package in {environment.name} holds CUDA code.", *notes]))
+    if all(package.optional_for for package in packages):
+        if packages:
+            uses = some_of(f"{p.name} has for {p.optional_for}" for p in packages)
+            notes.insert(0, f"That leaves aside what {uses}.")
+        message = f"The environment {environment.name} holds no CUDA code to judge."
+        raise InputError(" ".join([message, *notes, "For another one, give its folder."]))
+    files = tuple(file for package in packages for file in package.files)
     return DeviceCode(
         source=environment.name,
-        files=tuple(file for package in packages for file in package.files),
+        kind="environment",
+        files=files,
         packages=tuple(packages),
         torch_cuda=toolkits_named(cuda)[-1].version if cuda is not None else torch and torch.cuda,
-        python=torch and torch.python,
+        python=(torch and torch.python) or environment.python(),
+        system=some_of(file.platform for file in files if file.platform) or None,
+        torch_version=torch and torch.version,
+        nvrtc=nvrtc,
+        unread=tuple(error for package in packages for error in package.errors),
         notes=tuple(notes),
+        paths=(environment.name,),
     )
 
 
 def _file_code(parts: Sequence[StrPath], cuda: CudaVersion | None, scanner: Scanner) -> DeviceCode:
     name = " ".join(map(str, parts))
-    binaries = [file for part in parts for file in _read_part(part, scanner)]
-    files = tuple(file for file in binaries if file.distinct_modules)
-    if not files and parts == ["torch"] and not os.path.exists("torch"):
-        raise InputError(f"This PyTorch holds no CUDA code. For one that does, ask about {AUTO}.")
-    if not files:
-        raise InputError(
-            f"{name or 'The empty list'} holds no CUDA code: no machine code and no PTX. Kernels "
-            "that it compiles at run time, or takes from another library, do not show here. "
-            + " ".join(scanner.notes())
-        )
+    binaries = [file for part in parts for file in _read_part(part, parts, scanner)]
+    files, unread = with_code(binaries), errors_of(binaries)
+    is_one_wheel = len(parts) == 1 and bool(_WHEEL.fullmatch(name))
+    is_installed = not any(map(os.path.exists, parts))
+    wheels = () if is_one_wheel or is_installed else _wheels(binaries)
+    if not (files or wheels):
+        raise InputError(" ".join([*(unread[:3] or [_no_code(name, parts)]), *scanner.notes()]))
     torch_cuda = None
     if cuda is not None:
         if not Alternatives(files).versions:
@@ -137,23 +195,68 @@ def _file_code(parts: Sequence[StrPath], cuda: CudaVersion | None, scanner: Scan
                 "or for a package with a library for each version."
             )
         torch_cuda = toolkits_named(cuda)[-1].version
-    elif not any(map(os.path.exists, parts)):
+    elif is_installed:
         # An installed package runs beside this Python's PyTorch.
         torch = running_environment().torch()
         torch_cuda = torch and torch.cuda
+    # A build folder has sources beside its cubins too, and compiles nothing at run time.
+    is_package = is_one_wheel or is_installed or any(map(_holds_python_package, parts))
     return DeviceCode(
         source=name,
+        kind="wheels" if wheels else "files",
         files=files,
+        packages=wheels,
         torch_cuda=torch_cuda,
+        unread=unread,
+        compiles_at_run_time=is_package and not wheels and compiles_at_run_time(binaries),
         notes=(*scanner.notes(), *_file_notes(binaries)),
         paths=tuple(map(str, parts)),
     )
 
 
-def _read_part(source: StrPath, scanner: Scanner) -> list[CodeFile]:
+def _no_code(name: str, parts: Sequence[StrPath]) -> str:
+    if parts == ["torch"] and not os.path.exists("torch"):
+        return f"This PyTorch holds no CUDA code. For one that does, ask about {AUTO}."
+    return (
+        f"{name or 'The empty list'} holds no CUDA code: no machine code and no PTX. Kernels "
+        "that it compiles at run time, or takes from another library, do not show here."
+    )
+
+
+def _holds_python_package(folder: StrPath) -> bool:
+    return any(any(Path(folder).glob(f"{above}__init__.py")) for above in ("", "*/"))
+
+
+def _wheels(binaries: Sequence[CodeFile]) -> tuple[InstalledPackage, ...]:
+    """Each wheel among some files, and the other files as one more. Empty if there is no wheel."""
+    groups: dict[str | None, list[CodeFile]] = {}
+    for file in binaries:
+        wheel = _WHEEL.match(file.name)
+        groups.setdefault(wheel and wheel[0], []).append(file)
+    others = package_of("the other files", "", groups.pop(None, []))
+    wheels = [package_of(str(name), "", files) for name, files in groups.items()]
+    if others.files:
+        # A package may carry a wheel such as pip's along, which is no part of a release.
+        wheels = [wheel for wheel in wheels if wheel.files or wheel.errors or "/" not in wheel.name]
+    return (*wheels, others) if wheels and (others.files or others.errors) else tuple(wheels)
+
+
+def _read_part(source: StrPath, parts: Sequence[StrPath], scanner: Scanner) -> list[CodeFile]:
     if os.path.exists(source):
         _refuse_saved_machine(source)
-        return scanner.read_path(Path(source))
+        path = Path(source)
+        if len(parts) == 1:
+            return scanner.read_path(path)
+        # The builds for two CUDA versions may be wheels of one name, in two folders.
+        is_unique = sum(os.path.basename(part) == path.name for part in parts) == 1
+        if _WHEEL.fullmatch(path.name):
+            return scanner.read_member(path.name if is_unique else path.as_posix(), path)
+        return [
+            replace(file, name=f"{path.as_posix()}/{file.name}")
+            if _WHEEL.match(file.name)
+            else file
+            for file in scanner.read_path(path)
+        ]
     if not isinstance(source, str) or "/" in source or os.sep in source:
         raise InputError(f"Cannot read {source}: no such file or folder.")
     if is_torch_requirement(source):
@@ -165,19 +268,11 @@ def _read_part(source: StrPath, scanner: Scanner) -> list[CodeFile]:
         )
     if not installs:
         raise InputError(
-            f"{source!r} is no file, no list of targets, and no package of the Python that runs "
-            "gpufacts. For a package elsewhere, give its wheel or its environment. Only PyTorch "
-            "is known by version. A GPU's name belongs in the gpu option (--gpu)."
+            f"{source!r} is not a file, an architecture list or an installed package. For a "
+            "package of another Python, give its wheel or its environment. Only PyTorch is known "
+            "by version. A GPU's name belongs after --gpu."
         )
-    files = [
-        file
-        for install in installs
-        for name in install.files
-        for file in scanner.read_member(name, install.root / name)
-    ]
-    if any(i.is_unlisted for i in installs) and not any(file.modules for file in files):
-        raise InputError(f"The install of {source} does not list its files. Give its folder.")
-    return files
+    return [file for install in installs for file in read_install(install, scanner)]
 
 
 def _refuse_saved_machine(path: StrPath) -> None:
@@ -202,9 +297,8 @@ def _file_notes(files: Sequence[CodeFile]) -> Iterator[str]:
     idle = {image for file in files for m in file.modules if m.empty for image in m.images}
     if unused := set(map(str, idle)) - set(map(str, held)):
         yield f"Left out: {' '.join(sorted(unused))}, found only in modules that hold no code."
-    with_code = [file for file in files if file.distinct_modules]
-    essential = {file.name for file in essential_files(with_code)}
-    if optional := [file.name for file in with_code if file.name not in essential]:
+    essential = {file.name for file in essential_files(with_code(files))}
+    if optional := [file.name for file in with_code(files) if file.name not in essential]:
         yield f"Not judged, since programs run without them: {some_of(optional)}."
     if any(file.kind == "relocatable" for file in files):
         yield "Relocatable code is not linked yet; the verdict holds if the link keeps its targets."

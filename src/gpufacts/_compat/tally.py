@@ -6,9 +6,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpufacts._compat.code import CodeFile, CodeImage, CodeModule
-from gpufacts._compat.libraries import library_name, picks_kernels_by_gpu
+from gpufacts._compat.libraries import is_closed, is_torch_core, library_name, picks_kernels_by_gpu
 from gpufacts._compat.loading import Loader, Loading, LoadStatus, links_for
 from gpufacts._core.version import Version
+
+# A library that picks its kernels by GPU keeps some for older GPUs, but a stale build has little
+# else. These are the most modules for older GPUs that one which loads can vouch for. cuBLASLt 12.8
+# has about 20 on a B300.
+_OLDER_PER_FITTING = 1
+_OLDER_PER_FITTING_IF_CLOSED = 100
+# PyTorch builds all of its kernels for every target, except for those that need Hopper or later.
+_HOPPER = (9, 0)
 
 
 class _ModuleLoading(NamedTuple):
@@ -27,6 +35,8 @@ class Tally:
     needed: Counter[Loading] = field(default_factory=Counter)
     # These are the files with a needed module that does not load, or may not.
     files_not_covered: dict[str, None] = field(default_factory=dict)
+    # These are the files with a needed module that the driver has to compile.
+    files_needing_jit: dict[str, None] = field(default_factory=dict)
 
     def count(self, status: LoadStatus, *, needed: bool = False) -> int:
         loadings = self.needed if needed else self.every
@@ -48,13 +58,15 @@ def tally_modules(files: Sequence[CodeFile], loader: Loader) -> Tally:
     any_loadable = any(image.loadable for file in files for image in file.distinct_images)
     for file in files:
         modules = list(_load_modules(file, loader, any_loadable))
-        optional = _optional_modules(file, modules)
+        optional = _optional_modules(file, modules, loader)
         for module, copies, loading in modules:
             tally.every[loading] += copies
             if module not in optional:
                 tally.needed[loading] += copies
                 if not loading.runs:
                     tally.files_not_covered[file.name] = None
+                elif loading.status == "jit":
+                    tally.files_needing_jit[file.name] = None
             elif loading.runs:
                 # The library would do without this PTX on an older driver, so it sets no minimum.
                 tally.needed[loading._replace(cuda_needed=None)] += copies
@@ -77,7 +89,9 @@ def _load_modules(file: CodeFile, loader: Loader, any_loadable: bool) -> Iterato
     yield from (_ModuleLoading(part, 1, Loading("missing")) for part in unlinked)
 
 
-def _optional_modules(file: CodeFile, modules: Sequence[_ModuleLoading]) -> set[CodeModule]:
+def _optional_modules(
+    file: CodeFile, modules: Sequence[_ModuleLoading], loader: Loader
+) -> set[CodeModule]:
     """The modules with no machine code for the GPU, in a library that picks other kernels there."""
     if not picks_kernels_by_gpu(file.name):
         return set()
@@ -86,15 +100,34 @@ def _optional_modules(file: CodeFile, modules: Sequence[_ModuleLoading]) -> set[
     general = (entry for entry in modules if _generations(entry.module) == widest)
     if not any(_has_machine_code(entry.loading) for entry in general):
         return set()
-    # People build NCCL themselves, so it may lack only its extras for single architectures.
-    is_nccl = library_name(file.name) == "nccl"
+    fitting = sum(entry.copies for entry in modules if entry.loading.status != "missing")
+    gaps = [entry for entry in modules if entry.loading.status == "missing"]
+    if not is_torch_core(file.name):
+        # On an old GPU, most of another library's modules may well be for newer ones.
+        gaps = [entry for entry in gaps if _is_for_older_gpus(entry.module, loader)]
+    allowed = _OLDER_PER_FITTING_IF_CLOSED if is_closed(file.name) else _OLDER_PER_FITTING
+    # Two more let a small library have a module for each of its other GPUs.
+    if sum(entry.copies for entry in gaps) > allowed * fitting + 2:
+        return set()
     return {
         module
         for module, _, loading in modules
         # These libraries run on any driver of their major version, so they need none of their PTX.
-        if not _has_machine_code(loading)
-        and (not is_nccl or all(image.target.suffix for image in module.images))
+        if not _has_machine_code(loading) and _may_be_specialized(module, file)
     }
+
+
+def _is_for_older_gpus(module: CodeModule, loader: Loader) -> bool:
+    return all(image.target.capability < loader.capability for image in module.images)
+
+
+def _may_be_specialized(module: CodeModule, file: CodeFile) -> bool:
+    """People build NCCL and PyTorch themselves, so only a known kind of gap is by design there."""
+    if library_name(file.name) == "nccl":
+        return all(image.target.suffix for image in module.images)
+    if is_torch_core(file.name):
+        return all(image.target.capability >= _HOPPER for image in module.images)
+    return True
 
 
 def _has_machine_code(loading: Loading) -> bool:
@@ -103,4 +136,5 @@ def _has_machine_code(loading: Loading) -> bool:
 
 
 def _generations(module: CodeModule) -> int:
-    return len({image.target.capability.major for image in module.images})
+    # cuSPARSE keeps LTO IR for GPUs that it has long dropped.
+    return len({image.target.capability.major for image in module.images if image.loadable})

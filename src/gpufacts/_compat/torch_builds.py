@@ -20,11 +20,12 @@ for that CUDA version covers fewer GPUs than PyTorch does; it was read from the 
 import csv
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from gpufacts._compat.code import CodeFile, CodeImage, CodeModule, listed_module
+from gpufacts._compat.libraries import MAGMA_KERNELS
 from gpufacts._compat.platforms import Platform
 from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.errors import InputError
@@ -38,9 +39,11 @@ from gpufacts._targets.toolkits import toolkits_named
 AUTO = "torch==auto"
 
 _REQUIREMENT = re.compile(r"\s*(?:py)?torch\s*([=<>~!]=*)\s*(\S+)\s*", re.IGNORECASE)
-_VERSION = re.compile(r"(auto|\d+\.\d+(?:\.\d+|\.\*)?)(?:\+([\w.]+))?")
+_VERSION = re.compile(r"(auto|\d+\.\d+(?:\.\d+(?:\.dev\d+)?|\.\*)?)(?:\+([\w.]+))?")
 # The aarch64 wheels of these builds lack +cu124 in their version, so pip must not ask for it.
 _UNLABELLED_ON_ARM = re.compile(r"torch==2\.[45]\.\d\+cu124")
+_KERNELS = "PyTorch's kernels"
+_LINUX_PTX_SINCE = Version(12, 8)
 _UNKNOWN_CODE = CodeModule((CodeImage("other", Target(ComputeCapability(0, 0))),))
 
 
@@ -52,7 +55,7 @@ class TorchBuild:
     version: str
     # The toolkit that built it.
     cuda: Version
-    # The Python versions that it has wheels for, such as "3.9-3.13".
+    # The Python versions that it has wheels for, such as "3.9-3.13". Empty if that is unknown.
     python: str = field(repr=False)
     # Its TORCH_CUDA_ARCH_LIST on each platform, such as linux-x86_64. None is unknown.
     architectures: Mapping[str, str | None] = field(repr=False)
@@ -60,6 +63,8 @@ class TorchBuild:
     pypi_platforms: tuple[str, ...] = field(repr=False)
     # Its code on all platforms, in the form that a wheel's takes.
     files: tuple[CodeFile, ...] = field(repr=False)
+    # False for one that conda, NVIDIA or a user may have built, with targets of their own choice.
+    is_wheel: bool = field(default=True, repr=False)
 
     def __str__(self) -> str:
         return f"torch=={self.version}+cu{self.cuda.major}{self.cuda.minor}"
@@ -71,6 +76,8 @@ class TorchBuild:
 
     def supports_python(self, python: Version) -> bool:
         """Whether it has wheels for a version of Python."""
+        if not self.python:
+            return True
         oldest, _, newest = self.python.removesuffix("+").partition("-")
         return Version.parse(oldest) <= python <= (Version.parse(newest) if newest else python)
 
@@ -100,17 +107,49 @@ def builds_named(requirement: str) -> list[TorchBuild]:
     if variant and not variant.startswith("cu"):
         raise InputError(f"{requirement} is not a CUDA build, and holds no CUDA code.")
     builds = [build for build in torch_builds() if _has_version(build, version)]
+    if not builds and variant and not version.endswith("*"):
+        return [_unlisted_build(version, toolkits_named(variant)[-1].version)]
     if not builds:
         span = f"{torch_builds()[-1].version} to {torch_builds()[0].version}"
         raise InputError(
             f"PyTorch {version} is unknown: it is not in the table, which has the releases from "
-            f"{span}. Give its wheel instead."
+            f"{span}. Give its wheel, or add its CUDA version, as in {version}+cu118."
         )
     named = [build for build in builds if not variant or str(build).endswith(f"+{variant}")]
     if not named:
         known = ", ".join(sorted({str(build).partition("+")[2] for build in builds}))
         raise InputError(f"{requirement} is unknown: for that version, the table has {known}.")
     return named
+
+
+def reported_build(version: str, cuda: Version) -> TorchBuild:
+    """The build of a `torch.__version__` and a `torch.version.cuda`, in the table or not."""
+    release, _, label = version.partition("+")
+    listed = (b for b in torch_builds() if (b.version, b.cuda) == (release, cuda))
+    build = next(listed, None) or _unlisted_build(release, cuda)
+    return replace(build, is_wheel=label == f"cu{cuda.major}{cuda.minor}")
+
+
+def widest_code(build: TorchBuild, host: Platform) -> CodeFile:
+    """The most that a build with unknown targets can hold: every target of its toolkit."""
+    toolkit = toolkits_named(build.cuda)[-1]
+    images = [CodeImage("machine_code", target) for target in sorted(toolkit.targets)]
+    # In the table, no wheel for Linux has PTX before CUDA 12.8.
+    if not build.is_wheel or host.os_name == "windows" or build.cuda >= _LINUX_PTX_SINCE:
+        images.append(CodeImage("ptx", min(toolkit.targets), toolkit.ptx_isa))
+    module = CodeModule(tuple(images))
+    return CodeFile(name=_KERNELS, kind="list", modules=(module,), cuda=build.cuda)
+
+
+def _unlisted_build(version: str, cuda: Version) -> TorchBuild:
+    return TorchBuild(
+        version=version,
+        cuda=cuda,
+        python="",
+        architectures=FrozenMap({}),
+        pypi_platforms=(),
+        files=(CodeFile(name=_KERNELS, kind="list", modules=(_UNKNOWN_CODE,), cuda=cuda),),
+    )
 
 
 def _has_version(build: TorchBuild, version: str) -> bool:
@@ -137,7 +176,7 @@ def torch_builds() -> tuple[TorchBuild, ...]:
 
 def release_number(build: TorchBuild) -> tuple[int, ...]:
     """PyTorch's version in a form that sorts."""
-    return tuple(map(int, build.version.split(".")))
+    return tuple(map(int, re.findall(r"\d+", build.version)))
 
 
 def _build(version: str, rows: list[dict[str, str]]) -> TorchBuild:
@@ -158,8 +197,8 @@ def _build(version: str, rows: list[dict[str, str]]) -> TorchBuild:
         architectures=FrozenMap({row["platform"]: row["architectures"] or None for row in rows}),
         pypi_platforms=tuple(row["platform"] for row in rows if row["on_pypi"]),
         files=(
-            *(code_file("PyTorch's kernels", row, "architectures") for row in rows),
-            *(code_file("torch.linalg's MAGMA kernels", row, magma) for row in rows if row[magma]),
+            *(code_file(_KERNELS, row, "architectures") for row in rows),
+            *(code_file(MAGMA_KERNELS, row, magma) for row in rows if row[magma]),
         ),
     )
 

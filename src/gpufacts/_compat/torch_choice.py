@@ -3,16 +3,22 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from gpufacts._compat.judge import judge_files
+from gpufacts._compat.judge import judge_files, whole_verdict
 from gpufacts._compat.loading import Loader
 from gpufacts._compat.platforms import Platform
-from gpufacts._compat.torch_builds import TorchBuild, release_number, torch_builds
+from gpufacts._compat.reasons import Explanation
+from gpufacts._compat.torch_builds import TorchBuild, release_number, torch_builds, widest_code
 from gpufacts._compat.verdict import CompatVerdict, all_run, severity
+from gpufacts._core.version import Version
 from gpufacts._targets.drivers import Driver, cuda_for_machine_code, drivers_for
 from gpufacts._targets.rules import TEGRA
+from gpufacts._targets.toolkits import toolkits, toolkits_named
 
 # A build is judged for this platform where the host is unknown.
 _USUAL_HOST = Platform("linux", "x86_64")
+# PyTorch asks NVRTC for the GPU's own target, but gives an NVRTC older than this one the newest
+# target that it knows (codegenOutputQuery in ATen's jit_utils.cpp).
+_NVRTC_UNCAPPED_SINCE = Version(11, 8)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,13 +37,53 @@ class BuildVerdict:
 def judge_build(build: TorchBuild, loaders: Sequence[Loader]) -> BuildVerdict:
     verdicts = []
     for loader in loaders:
-        host = loader.host.completed_by(_USUAL_HOST)
-        verdict = judge_files(build.files, replace(loader, host=host))
-        if verdict.cause == "unknown_code":
-            verdict = replace(verdict, reason=f"The table lacks this build's targets on {host}.")
+        hosted = replace(loader, host=loader.host.completed_by(_USUAL_HOST))
+        verdict = with_nvrtc(judge_files(build.files, hosted), build.cuda)
+        if verdict.runs is None or not (verdict.runs or build.is_wheel):
+            verdict = _judge_by_toolkit(build, hosted)
         # No one rebuilds a published build, so the usual advice to do so is left out.
         verdicts.append(replace(verdict, remedy=_driver_remedy(verdict), flag=None))
     return BuildVerdict(build=build, verdicts=tuple(verdicts))
+
+
+def with_nvrtc(verdict: CompatVerdict, nvrtc: Version | None) -> CompatVerdict:
+    """A verdict on PyTorch's libraries, which compile some operators with NVRTC on first use."""
+    gpu = verdict.compute_capability
+    toolkit = next((toolkit for toolkit in toolkits() if toolkit.version == nvrtc), None)
+    if not (verdict.runs and toolkit and toolkit.version >= _NVRTC_UNCAPPED_SINCE):
+        return verdict
+    if toolkit.own_target(gpu):
+        return verdict
+    reason = (
+        f"{verdict.reason} But PyTorch compiles some operators on first use, such as torch.prod. "
+        f"Those fail, because NVRTC {nvrtc} lacks {gpu.sm}."
+    )
+    return replace(verdict, outcome="partial", runs=False, cause="old_nvrtc", reason=reason)
+
+
+def _judge_by_toolkit(build: TorchBuild, loader: Loader) -> CompatVerdict:
+    """A build with unknown targets still fails where no build of its toolkit could run."""
+    files = [widest_code(build, loader.host)]
+    verdict = judge_files(files, replace(loader, require_sass=False))
+    gpu, built = loader.capability, f"It is built with CUDA {build.cuda}"
+    if verdict.cause in ("dropped_gpu", "old_driver"):
+        return replace(verdict, reason=f"{built}, which does not suit this driver.")
+    if not verdict.runs or not with_nvrtc(verdict, build.cuda).runs:
+        is_older = any(target.capability > gpu for target in toolkits_named(build.cuda)[-1].targets)
+        has = "has no target for" if is_older else "predates"
+        reason = f"{built}, which {has} compute capability {gpu}."
+        if verdict.runs:
+            return with_nvrtc(
+                replace(verdict, reason=f"{reason} Some kernels may load."), build.cuda
+            )
+        return replace(verdict, reason=reason)
+    reason = f"The table lacks this build's targets on {loader.host}."
+    if not build.is_wheel:
+        reason = "This is not one of PyTorch's own wheels, so its targets are unknown."
+    advice = "Give its environment, or the list that torch.cuda.get_arch_list() prints."
+    return whole_verdict(
+        "unknown", Explanation(f"{reason} {advice}", "unknown_code"), files, loader
+    )
 
 
 def best_build(builds: Iterable[TorchBuild], loaders: Sequence[Loader]) -> TorchBuild | None:
@@ -89,6 +135,7 @@ def with_other_build(verdict: CompatVerdict, version: str | None, loader: Loader
     return replace(
         verdict,
         remedy=" ".join(filter(None, (remedy, advice))),
+        flag=None,
         torch_build=str(build) if build else None,
     )
 

@@ -13,10 +13,14 @@ from gpufacts._core.version import Version
 CompatOutcome = Literal["native", "jit", "unknown", "partial", "none"]
 # Why code does not run, or may not. "dropped_gpu" is a driver too new for the GPU. "no_library" is
 # a package with a library for each CUDA version, but none for PyTorch's. "without_cuda" is a
-# PyTorch for the CPU or for another maker's GPUs.
+# PyTorch for the CPU or for another maker's GPUs. "no_sass" is PTX alone, where SASS is required.
+# "old_nvrtc" is a PyTorch whose run-time compiler lacks the GPU. "unread" is a file that is missing
+# or damaged. "no_cuda_code" is a wheel without any. "contradicted" is a bug report that
+# shows the opposite of what its versions imply.
 CompatCause = Literal[
     "no_code", "old_driver", "dropped_gpu", "wrong_host", "missing_library", "no_library",
-    "without_cuda", "unknown_code",
+    "without_cuda", "unknown_code", "no_sass", "old_nvrtc", "unread", "no_cuda_code",
+    "compiled_at_run_time", "contradicted",
 ]  # fmt: skip
 
 
@@ -30,8 +34,8 @@ class CompatVerdict:
     # What is known of the GPU's host.
     host: Platform = field(repr=False)
     outcome: CompatOutcome
-    # True for native and jit, and None for unknown. For partial it is True only where the gaps are
-    # in a library that is known to pick its kernels by GPU.
+    # True for native, and for jit unless SASS is required. None for unknown. For partial it is True
+    # only where the gaps are in a library that is known to pick its kernels by GPU.
     runs: bool | None
     # Why it does not run, or may not.
     cause: CompatCause | None = None
@@ -63,20 +67,26 @@ class CompatVerdict:
     driver_cuda: Version | None = field(default=None, repr=False)
     # Whether the driver is new enough; None where either version is unknown.
     driver_sufficient: bool | None = field(default=None, repr=False)
-    # For an environment: each package, worst first. The fields above are then the worst one's.
+    # Each package of an environment, or each of several wheels, worst first. The fields above are
+    # then the worst one's.
     packages: tuple["PackageVerdict", ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PackageVerdict:
-    """Whether one package of an environment runs on one GPU."""
+    """Whether one package of an environment, or one of several wheels, runs on one GPU."""
 
     package: InstalledPackage
     verdict: CompatVerdict
+    # Whether it bears on the verdict for the whole. An optional library does not, nor does a
+    # package that compiles at run time, or a wheel for another host.
+    counts: bool = True
 
 
 def severity(verdict: CompatVerdict) -> int:
     """0 for the best outcome, and more for worse ones. Gaps by design do not count."""
+    if verdict.cause == "no_sass":
+        return get_args(CompatOutcome).index("partial")
     by_design = verdict.outcome == "partial" and verdict.runs
     return 0 if by_design else get_args(CompatOutcome).index(verdict.outcome)
 

@@ -13,6 +13,8 @@ from gpufacts._core.version import Version
 from gpufacts._targets.toolkits import parse_cuda, released_toolkits, toolkits
 
 _DRIVER = re.compile(r"r?(\d{3})(?:\.\d+){0,2}")
+# cudaDriverGetVersion gives 1000 * major + 10 * minor, and PyTorch's errors print that number.
+_ENCODED_CUDA = re.compile(r"(9|1\d)(\d\d)0")
 _FIRST_WITH_MINOR_COMPATIBILITY = 11
 
 
@@ -25,8 +27,11 @@ class Driver(NamedTuple):
 
 
 def driver_named(driver: object) -> Driver:
-    """A driver given as 550.54.14 or r550, or by its CUDA version, as 12.4."""
-    if match := _DRIVER.fullmatch(str(driver).strip().lower()):
+    """A driver given as 550.54.14 or r550, or by its CUDA version, as 12.4 or 12040."""
+    text = str(driver).strip().lower()
+    if match := _ENCODED_CUDA.fullmatch(text):
+        return Driver(Version(int(match[1]), int(match[2])))
+    if match := _DRIVER.fullmatch(text):
         branch = int(match[1])
         versions = {t.driver_branch: t.version for t in toolkits() if t.driver_branch}
         if reached := [first for first in versions if first <= branch]:

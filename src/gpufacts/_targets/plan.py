@@ -116,7 +116,7 @@ def _newest_ptx(gpu: WantedGpu, toolkit: Toolkit) -> Target | None:
 def _shortfall(unserved: Sequence[WantedGpu], toolkit: Toolkit) -> str:
     message = f"CUDA {toolkit.version} cannot build for every GPU: {toolkit_needs(unserved)}"
     if all(_newest_ptx(gpu, toolkit) for gpu in unserved):
-        message += " Or settle for PTX that the driver compiles, with --allow-jit (allow_jit=True)."
+        message += " Or settle for PTX that the driver compiles, with --allow-jit."
     return message
 
 
@@ -133,8 +133,8 @@ def _notes(coverage: Sequence[TargetCoverage], toolkit: Toolkit) -> Iterator[str
             newer = (a for a in architectures() if built < a.compute_capability <= capability)
             lost = " or ".join(a.own_target_adds for a in newer if a.own_target_adds)
             own_target = toolkit.own_target(capability, gpu.target.suffix)
-            way_out = f"`targets --each` (each=True) adds {own_target}" if own_target else needs
+            way_out = f"--each adds {own_target}" if own_target else needs
             yield (
                 f"{gpu.name} runs the {gpu.target} code, which cannot use "
-                f"{lost or 'what its needs target adds'}; {way_out}."
+                f"{lost or 'what its own target adds'}; {way_out}."
             )

@@ -2,8 +2,9 @@
 
 Targets, PTX versions and driver branches are from the release history in NVIDIA's PTX ISA 9.4
 manual, and from the compiler named in `checked_with`. Driver versions are from the release notes
-of CUDA 13.2 (13.3's from public quotations of its own). `driver_drops` follows NVIDIA's legacy
-branches: 390 is the last for Fermi, 470 for Kepler, and 580 for Maxwell to Volta.
+of CUDA 13.2 (13.3's from public quotations of its own). 13.5's branch is from public nvidia-smi
+output of driver 620.70.06. `driver_drops` follows NVIDIA's legacy branches:
+390 is the last for Fermi, 470 for Kepler, and 580 for Maxwell to Volta.
 """
 
 import re

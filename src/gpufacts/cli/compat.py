@@ -5,7 +5,9 @@ from typing import Any
 import click
 
 from gpufacts._compat.api import compat, device_code
+from gpufacts._compat.result import DeviceCode
 from gpufacts._core.errors import NoGpuError
+from gpufacts._core.files import check_outputs
 from gpufacts.cli.common import GPU_HELP, NEGATIVE_VERDICT, json_option, progress, show_result
 from gpufacts.cli.exits import BAD_INPUT
 
@@ -23,7 +25,8 @@ from gpufacts.cli.exits import BAD_INPUT
 @click.option(
     "--driver",
     metavar="VERSION",
-    help="The driver, as 550.54 or by its CUDA version, as 12.4. Default: the machine's own.",
+    help="The driver, as 550.54, or by its CUDA version, as 12.4 or 12040. Default: the "
+    "machine's own.",
 )
 @click.option(
     "--platform",
@@ -42,7 +45,25 @@ from gpufacts.cli.exits import BAD_INPUT
     multiple=True,
     help="Leave out the files, folders or packages that match. Repeat it for several.",
 )
+@click.option(
+    "--python",
+    metavar="VERSION",
+    help="The Python that a chosen PyTorch has to support, such as 3.10.",
+)
+@click.option(
+    "--require-sass",
+    is_flag=True,
+    help="Fail code that has only PTX for a GPU, which the driver would have to compile.",
+)
 @click.option("--list", "only_list", is_flag=True, help="List the code, and judge no GPU.")
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    multiple=True,
+    type=click.Path(dir_okay=False),
+    help="Also write a .json or .txt file.",
+)
 @json_option
 @click.pass_context
 def command(
@@ -52,44 +73,58 @@ def command(
     gpus: tuple[str, ...],
     driver: str | None,
     platform: str | None,
+    python: str | None,
+    require_sass: bool,
     only_list: bool,
+    outputs: tuple[str, ...],
     as_json: bool,
     **reading: Any,
 ) -> None:
     """Say whether a wheel, an environment or a PyTorch build runs on a GPU.
 
-    SOURCE is a venv, conda environment or site-packages; a wheel, binary or folder; an installed
-    package's name; a list of targets; or a PyTorch build by name. With none, it is this Python's
-    environment. It is read, never loaded or imported. Exits 1 if it does not run on some GPU, or
-    runs only in part, and 2 if that is unknown.
+    SOURCE is a venv, conda environment or site-packages; wheels, a binary or a folder; an
+    installed package's name; a list of targets; a PyTorch build by name; or the output of PyTorch's
+    collect_env, in a file or on standard input (-). With none, it is this Python's environment. It
+    is read, never loaded or imported. Exits 1 if it does not run on some GPU, or runs only in part,
+    and 2 if that is unknown.
 
     \b
     Examples:
       gpufacts compat
       gpufacts compat .venv --gpu H100 --driver 550.163.01
-      gpufacts compat dist/kernels.whl --gpu T4,A100,H100,B200
+      gpufacts compat dist/*.whl --gpu T4,A100,H100,B200 --require-sass
+      python -m torch.utils.collect_env | gpufacts compat -
       gpufacts compat torch==2.7.1+cu128 --gpu "RTX 5090"
       gpufacts compat torch==auto --gpu 10de:1b80   # the newest build that runs
       gpufacts compat "8.0;9.0a;9.0+PTX" --gpu results/
       gpufacts compat --list kernel.cubin
     """
+    check_outputs(outputs, (*sources, *gpus), DeviceCode.formats)
 
     def show_code() -> None:
         with progress() as show:
             code = device_code(sources or None, progress=show, **reading)
-        show_result(code, as_json=as_json)
+        show_result(code, as_json=as_json, outputs=outputs)
 
     if only_list:
         show_code()
         return
     try:
         with progress() as show:
-            host: dict[str, Any] = {"driver": driver, "platform": platform}
-            result = compat(sources or None, gpus or None, progress=show, **host, **reading)
+            result = compat(
+                sources or None,
+                gpus or None,
+                driver=driver,
+                platform=platform,
+                python=python,
+                require_sass=require_sass,
+                progress=show,
+                **reading,
+            )
     except NoGpuError as error:
         show_code()
         raise NoGpuError(f"{error} Give it with --gpu.") from error
-    show_result(result, as_json=as_json)
+    show_result(result, as_json=as_json, outputs=outputs)
     if result.runs is False:
         ctx.exit(NEGATIVE_VERDICT)
     if result.runs is None and result.verdicts:

@@ -14,7 +14,7 @@ from typing import IO
 
 from gpufacts._compat.binaries.code_file import BINARY_MAGICS, read_code_file
 from gpufacts._compat.binaries.window import DamagedError, Window
-from gpufacts._compat.code import CodeFile
+from gpufacts._compat.code import CUDA_SOURCE_ENDINGS, CodeFile
 from gpufacts._compat.platforms import wheel_platform
 from gpufacts._core.errors import InputError
 from gpufacts._render.text import some_of
@@ -28,22 +28,31 @@ MAX_UNPACKED_BYTES = 50 * 10**9
 
 _ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 _ZIP_ENDINGS = (".whl", ".zip", ".jar", ".egg", ".nupkg")
-_BINARY_ENDINGS = (".so", ".dll", ".pyd", ".cubin", ".fatbin", ".ptx", *_ZIP_ENDINGS)
 # These are most of a large package, and are not worth opening.
-_SOURCE_ENDINGS = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".inl", ".cpp", ".cu", ".cmake")
+_SOURCE_ENDINGS = (".py", ".pyc", ".pyi", ".h", ".hpp", ".inl", ".cpp", ".cmake")
+# A file with such a name is meant to be loaded, so it has to be there and be readable.
+BINARY_NAME = re.compile(r"\.(?:so(?:\.\d+)*|dll|pyd|cubin|fatbin|ptx|whl|egg)$", re.IGNORECASE)
+# Such a name may also be on a macOS library, a linker script, or a link that a zip kept as text.
+_NO_GPU_BINARY = re.compile(
+    rb"[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe|\s*(/\*|INPUT|GROUP|OUTPUT_FORMAT)"
+    rb"|[\w./+-]+\.so[.\d]*\s*\Z"
+)
 _UNREAD_ARCHIVES = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
 _UNREAD_ENDINGS = (".tar", ".conda", ".deb", ".rpm")
 _UNREAD_FILES = {
     b"!<thin>\n": "a thin archive, which only points to its objects. Give their folder instead",
     b"\xed\x43\x4e\x7f": "LTO IR, which no driver loads. Link it first, with nvcc -dlto",
 }
-_HEAD_BYTES = 8
+_HEAD_BYTES = 128
 _IN_MEMORY_BYTES = 8 << 20
 _COPY_BYTES = 1 << 20
 
 
 class Scanner:
-    """Reads binaries, each only once, and leaves out those that match a pattern."""
+    """Reads binaries, each only once, and leaves out those that match a pattern.
+
+    It also returns a file with no modules for each wheel, CUDA source file and unreadable binary.
+    """
 
     def __init__(
         self, ignore: Sequence[str] = (), progress: Callable[[str], None] | None = None
@@ -56,7 +65,8 @@ class Scanner:
     def read_path(self, path: Path) -> list[CodeFile]:
         """The binaries in a file, a zip or a folder."""
         if path.is_dir():
-            return [file for name, member in _walk(path) for file in self.read_member(name, member)]
+            members = ((name, path / name) for name in files_below(path))
+            return [file for member in members for file in self.read_member(*member)]
         if not path.is_file():
             raise InputError(
                 f"{path} is not a regular file. Save its content to one, and give that."
@@ -72,17 +82,24 @@ class Scanner:
             for magic, what in _UNREAD_FILES.items():
                 if head.startswith(magic):
                     raise InputError(f"{path} is {what}.")
-            files = list(_FileReader(self).read(file, path.name, depth=0, prefix=""))
-        is_known = head.startswith(BINARY_MAGICS + _ZIP_MAGICS) or any(f.modules for f in files)
-        if not is_known and path.name.lower().endswith(_BINARY_ENDINGS):
-            raise InputError(
-                f"{path} is damaged, or not what its name says: it holds no CUDA code."
-            )
-        return files
+            return list(_FileReader(self).read(file, path.name, depth=0, prefix=""))
 
     def read_member(self, name: str, path: Path) -> list[CodeFile]:
         """The binaries in one file of a folder or a package, which may be of any kind."""
-        if name.endswith(_SOURCE_ENDINGS) or not path.is_file():
+        if name.endswith(CUDA_SOURCE_ENDINGS):
+            return [_named(name)]
+        if name.endswith(_SOURCE_ENDINGS):
+            return []
+        try:
+            return self._read_member(name, path)
+        except InputError as error:
+            # One damaged file must not hide the rest.
+            return [] if self.ignores(name) else [replace(_named(name), error=str(error))]
+
+    def _read_member(self, name: str, path: Path) -> list[CodeFile]:
+        if not os.path.isfile(path):
+            if BINARY_NAME.search(name) and not os.path.isdir(path):
+                raise InputError(f"{name} is missing.")
             return []
         # A library usually has two links beside it.
         if (real := os.path.realpath(path)) in self._seen:
@@ -102,6 +119,9 @@ class Scanner:
             return re.sub("[-_]", "-", text.lower())
 
         return self._matches(name, lambda glob: fnmatch(normal(name), normal(glob)))
+
+    def ignored_any(self, matches: Callable[[str], bool]) -> bool:
+        return any(matches(name) for names in self.ignored.values() for name in names)
 
     def notes(self) -> list[str]:
         """What each pattern has left out."""
@@ -123,19 +143,21 @@ class Scanner:
         return bool(globs)
 
 
-def _walk(folder: Path) -> Iterator[tuple[str, Path]]:
+def files_below(folder: Path, skip: Callable[[str, str], bool] | None = None) -> Iterator[str]:
+    """The paths of a folder's files, within it. `skip` gets each subfolder's parent and name."""
+
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
 
     count = 0
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders.sort()
+    top = os.path.join(folder, "")
+    for parent, folders, names in os.walk(top, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not (skip and skip(parent, name)))
         count += len(names)
         if count > MAX_FILES:
             raise InputError(f"{folder} is over the limit of {MAX_FILES:,} files. Give a part.")
-        for name in sorted(names):
-            path = Path(parent, name)
-            yield path.relative_to(folder).as_posix(), path
+        prefix = os.path.join(parent, "").removeprefix(top).replace(os.sep, "/")
+        yield from (prefix + name for name in sorted(names))
 
 
 def _open(path: Path) -> IO[bytes]:
@@ -148,7 +170,13 @@ def _open(path: Path) -> IO[bytes]:
 def _may_hold_code(name: str, head: bytes) -> bool:
     if head.startswith(_ZIP_MAGICS):
         return name.lower().endswith(_ZIP_ENDINGS)
-    return head.startswith(BINARY_MAGICS) or name.lower().endswith(".ptx")
+    if head.startswith(BINARY_MAGICS) or name.lower().endswith(".ptx"):
+        return True
+    return bool(BINARY_NAME.search(name)) and not _NO_GPU_BINARY.match(head)
+
+
+def _named(name: str) -> CodeFile:
+    return CodeFile(name=name, kind="loose", modules=())
 
 
 class _FileReader:
@@ -167,19 +195,26 @@ class _FileReader:
             by_ratio = min(window.size * MAX_RATIO, MAX_UNPACKED_BYTES)
             self._limit = self._limit or max(by_ratio, ALWAYS_UNPACKED_BYTES)
             yield from _with_wheel_platform(name, [*self._read_zip(file, name, depth + 1, prefix)])
+            yield _named(name)
             return
         try:
-            yield read_code_file(window, name)
+            code = read_code_file(window, name)
         except DamagedError as error:
             raise _damaged(name, error) from error
         except (InputError, OSError) as error:
             raise InputError(f"Cannot read {name}: {error}.") from error
+        head = window.read(0, _HEAD_BYTES)
+        if BINARY_NAME.search(name) and not (code.modules or head.startswith(BINARY_MAGICS)):
+            raise _damaged(name, "it is not what its name says" if head else "it is empty")
+        yield code
 
     def _read_zip(self, file: IO[bytes], name: str, depth: int, prefix: str) -> Iterator[CodeFile]:
         if depth > MAX_NESTING:
             raise InputError(f"{name} is over the limit of {MAX_NESTING} zips within each other.")
         try:
             with zipfile.ZipFile(file) as archive:
+                sources = (m for m in archive.namelist() if m.endswith(CUDA_SOURCE_ENDINGS))
+                yield from (_named(prefix + source) for source in sources)
                 for member in self._wanted(archive, name, prefix):
                     # The copy has no name, so a member's path never reaches the file system.
                     with (
@@ -205,7 +240,7 @@ class _FileReader:
             raise InputError(f"{name} is over the limit of {MAX_FILES:,} files.")
         wanted = []
         for member in archive.infolist():
-            if member.filename.endswith(("/", *_SOURCE_ENDINGS)):
+            if member.filename.endswith(("/", *_SOURCE_ENDINGS, *CUDA_SOURCE_ENDINGS)):
                 continue
             # zipfile bounds the output of no other method.
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

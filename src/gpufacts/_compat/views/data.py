@@ -14,12 +14,17 @@ from gpufacts._core.version import Version
 def code_json(code: DeviceCode) -> dict[str, Any]:
     return {
         "source": code.source,
+        "kind": code.kind,
+        "python": _text(code.python),
+        "system": code.system,
+        "torch_version": code.torch_version,
         "runs": None,
         "gpus": [],
         "packages": [_package_json(package) for package in code.packages],
         "builds": [_build_json(build) for build in code.builds],
         "torch_cuda": _text(code.torch_cuda),
         "files": [_file_json(file) for file in code.files],
+        "unread": code.unread,
         "notes": code.notes,
     }
 
@@ -27,6 +32,7 @@ def code_json(code: DeviceCode) -> dict[str, Any]:
 def compat_json(result: Compatibility) -> dict[str, Any]:
     return code_json(result) | {
         "runs": result.runs,
+        "drivers": result.drivers,
         "gpus": [_verdict_json(verdict) for verdict in result.verdicts],
         "builds": [
             _build_json(variant.build)
@@ -65,6 +71,7 @@ def _package_json(package: InstalledPackage) -> dict[str, Any]:
         "cuda": _text(package.cuda),
         "optional_for": package.optional_for,
         "files": [file.name for file in package.files],
+        "unread": package.errors,
     }
 
 
@@ -89,7 +96,9 @@ def _verdict_json(verdict: CompatVerdict) -> dict[str, Any]:
         "driver_cuda": _text(verdict.driver_cuda),
         "install_command": verdict.torch_build and install_command(verdict.torch_build),
         "packages": [
-            _verdict_json(judged.verdict) | _package_json(judged.package)
+            _verdict_json(judged.verdict)
+            | _package_json(judged.package)
+            | {"counts": judged.counts}
             for judged in verdict.packages
         ],
     }

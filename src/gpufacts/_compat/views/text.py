@@ -2,19 +2,15 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from gpufacts import __version__
 from gpufacts._compat.code import CodeFile, CodeImage, ImageKind
 from gpufacts._compat.result import Compatibility, DeviceCode
-from gpufacts._compat.torch_builds import TorchBuild, install_command
+from gpufacts._compat.torch_builds import TorchBuild
 from gpufacts._compat.verdict import CompatVerdict
-from gpufacts._compat.views.wording import (
-    gpu_title,
-    headline,
-    package_remark,
-    short_cause,
-    short_headline,
-)
+from gpufacts._compat.views.verdicts import file_verdicts, package_verdicts, verdict_block
+from gpufacts._compat.views.wording import gpu_title, short_cause, short_headline
 from gpufacts._render.text import counted, paragraph, sections, some_of, table
-from gpufacts._targets.drivers import cuda_for_machine_code, driver_branch, drivers_for, last_cuda
+from gpufacts._targets.drivers import cuda_for_machine_code, driver_branch
 
 _LABELS: dict[ImageKind, str] = {
     "machine_code": "Machine code",
@@ -30,37 +26,48 @@ _GROUPS_SHOWN = 12
 def code_text(code: DeviceCode) -> str:
     if code.builds:
         blocks = [_builds_table(code.builds)]
-    elif code.packages:
+    elif code.kind == "environment":
         blocks = [_packages_table(code)]
     else:
         blocks = list(_file_listings(code.files))
-    return sections([*blocks, _notes(code)])
+    empty = [f"{p.name} holds no CUDA code." for p in code.packages if not (p.files or p.errors)]
+    return sections([_opening(code), *blocks, _sentences([*empty, *code.unread, *code.notes])])
 
 
 def compat_text(result: Compatibility) -> str:
-    if result.builds:
-        return sections([_notes(result), *_build_choice(result)])
-    if result.packages:
-        reports = (b for verdict in result.verdicts for b in _environment_report(verdict, result))
-        return sections([*reports, _notes(result)])
-    verdicts = (_verdict(verdict, result) for verdict in result.verdicts)
-    return sections([*verdicts, *_file_listings(result.files), _notes(result)])
+    if result.kind == "builds":
+        return sections([_sentences(result.notes), *_build_choice(result)])
+    if result.kind == "report":
+        blocks = [verdict_block(verdict, result.verdicts) for verdict in result.verdicts]
+    elif result.packages:
+        blocks = list(package_verdicts(result))
+    else:
+        blocks = [*file_verdicts(result.verdicts), *_file_listings(result.files)]
+    # A package that fails may have unread files too, which its verdict does not name.
+    reasons = " ".join(verdict.reason for verdict in result.verdicts)
+    unread = [error for error in result.unread[:_GROUPS_SHOWN] if error not in reasons]
+    if len(result.unread) > _GROUPS_SHOWN:
+        unread.append(f"{len(result.unread):,} files were not read; --json lists them all.")
+    opening = _opening(result, some_of(result.drivers) or "not known")
+    return sections([opening, *blocks, _sentences([*unread, *result.notes])])
 
 
-def _notes(code: DeviceCode) -> str:
-    return "\n".join(map(paragraph, code.notes))
+def _opening(code: DeviceCode, drivers: str | None = None) -> str:
+    """What a bug report needs to say about where the verdict came from."""
+    if code.kind not in ("environment", "report"):
+        return ""
+    facts = (
+        code.torch_version and f"PyTorch {code.torch_version}",
+        code.python and f"Python {code.python}",
+        code.system,
+        drivers and f"driver {drivers}",
+    )
+    title = paragraph(f"gpufacts {__version__} read the {code.kind} in {code.source}", rest="  ")
+    return f"{title}\n{paragraph(', '.join(filter(None, facts)), first='  ')}"
 
 
-def _verdict(verdict: CompatVerdict, result: Compatibility) -> str:
-    title = paragraph(f"{gpu_title(verdict, result.verdicts)}: {headline(verdict)}", rest="    ")
-    return "\n".join([title, *_details(verdict)])
-
-
-def _details(verdict: CompatVerdict) -> Iterator[str]:
-    for text in filter(None, (verdict.reason, verdict.remedy)):
-        yield paragraph(text, first="  ")
-    if verdict.torch_build:
-        yield f"    {install_command(verdict.torch_build)}"
+def _sentences(sentences: Sequence[str]) -> str:
+    return "\n".join(map(paragraph, sentences))
 
 
 def _file_listings(files: Sequence[CodeFile]) -> Iterator[str]:
@@ -110,34 +117,6 @@ def _target_numbers(images: Collection[CodeImage], kind: ImageKind) -> str:
     return " ".join(target.number for target in targets)
 
 
-def _environment_report(verdict: CompatVerdict, result: Compatibility) -> Iterator[str]:
-    required = [judged.verdict for judged in verdict.packages if not judged.package.optional_for]
-    failing = sum(package.runs is False for package in required)
-    if failing:
-        summary = f"{failing} of {counted(len(verdict.packages), 'package')} "
-        summary += "fails" if failing == 1 else "fail"
-    else:
-        summary = "the environment runs" if verdict.runs else headline(verdict)
-    title = [paragraph(f"{gpu_title(verdict, result.verdicts)}: {summary}", rest="    ")]
-    if not verdict.runs:
-        title += _details(verdict)
-    elif verdict.driver_cuda is None:
-        needs = [package.cuda_needed for package in required if package.cuda_needed]
-        last = last_cuda(verdict.compute_capability)
-        until = f", up to branch {driver_branch(last)}" if last else ""
-        if needs:
-            title.append(paragraph(f"It needs {drivers_for(max(needs))}{until}.", first="  "))
-    yield "\n".join(title)
-    # Each package stays on one line, however narrow the terminal, so that grep finds it whole.
-    yield table(
-        ["Package", "Verdict", "Why, and the way out"],
-        [
-            [f"{v.package.name} {v.package.version}", short_headline(v.verdict), package_remark(v)]
-            for v in verdict.packages
-        ],
-    )
-
-
 def _builds_table(builds: Sequence[TorchBuild]) -> str:
     rows = [
         [
@@ -150,7 +129,7 @@ def _builds_table(builds: Sequence[TorchBuild]) -> str:
         for platform, architectures in build.architectures.items()
     ]
     header = ["PyTorch", "Platform", "Driver", "Architectures"]
-    return "\n".join([table(header, rows, wrap=(3,)), *_pypi_footnote(rows)])
+    return "\n".join([table(header, rows, wrap=(3,)), *_pypi_footnote(rows)]) if rows else ""
 
 
 def _pypi_footnote(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -161,7 +140,7 @@ def _pypi_footnote(rows: Sequence[Sequence[str]]) -> list[str]:
 def _build_choice(result: Compatibility) -> Iterator[str]:
     is_one_build = "+" in result.source and len(result.builds) == 1
     yield _build_headline(result, is_one_build)
-    yield from (_verdict(verdict, result) for verdict in result.verdicts)
+    yield from file_verdicts(result.verdicts)
     if is_one_build or not result.verdicts:
         yield _builds_table(result.builds)
         return
@@ -183,7 +162,7 @@ def _build_headline(result: Compatibility, is_one_build: bool) -> str:
     if result.install_command:
         sentence = f"{build} runs {where}" if is_one_build else f"Best build {where}: {build}"
         title = paragraph(f"{sentence}, for Python {build.python}")
-        return f"{title}\n    {result.install_command}"
+        return f"{title}\n    {result.install_command}\n    uv {result.install_command}"
     where = "on every GPU" if len(result.verdicts) > 1 else "here"
     if result.runs is None:
         return paragraph(f"Whether {build} runs {where} is unknown.")

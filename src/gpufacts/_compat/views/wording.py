@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from posixpath import basename
 
-from gpufacts._compat.libraries import is_cuda_library
+from gpufacts._compat.libraries import described, is_cuda_library
 from gpufacts._compat.reasons import older_builds
 from gpufacts._compat.verdict import CompatVerdict, PackageVerdict
 from gpufacts._render.text import some_of
@@ -16,26 +16,45 @@ _HEADLINES = {
     "partial": "runs only in part",
     "none": "does not run",
 }
-_SHORT_HEADLINES = _HEADLINES | {"jit": "runs after JIT"}
+_MARKS = {"unknown": "?", "partial": "PART", "none": "NO"}
+MARK_MEANINGS = {
+    "jit": "runs after JIT compilation",
+    "PTX": "has no SASS",
+    "PART": "runs only in part",
+    "?": "unknown",
+    "-": "does not count here",
+}
 _CAUSES = {
     "dropped_gpu": "the driver has dropped this GPU",
     "without_cuda": "built without CUDA",
     "wrong_host": "built for another host",
     "no_library": "no library for PyTorch's CUDA",
     "unknown_code": "not all of its targets are known",
+    "unread": "not all of it could be read",
+    "no_cuda_code": "holds no CUDA code",
+    "compiled_at_run_time": "compiles its kernels at run time",
+    "contradicted": "the report shows otherwise",
 }
 
 
 def headline(verdict: CompatVerdict) -> str:
-    if verdict.outcome == "partial" and verdict.runs:
-        return "runs, though only some modules cover it"
-    return _HEADLINES[verdict.outcome]
+    if verdict.cause == "no_sass":
+        return "has no SASS"
+    return "runs" if verdict.outcome == "partial" and verdict.runs else _HEADLINES[verdict.outcome]
 
 
 def short_headline(verdict: CompatVerdict) -> str:
-    if verdict.outcome == "partial" and verdict.runs:
-        return "runs"
-    return _SHORT_HEADLINES[verdict.outcome]
+    return headline(verdict).removesuffix(" compilation")
+
+
+def mark(judged: PackageVerdict) -> str:
+    """A verdict as a cell of a grid, in which only the failures have capitals."""
+    verdict = judged.verdict
+    if verdict.runs:
+        return "jit" if verdict.outcome == "jit" else "yes"
+    if not judged.counts:
+        return "-"
+    return "PTX" if verdict.cause == "no_sass" else _MARKS[verdict.outcome]
 
 
 def gpu_title(verdict: CompatVerdict, among: Sequence[CompatVerdict]) -> str:
@@ -60,6 +79,8 @@ def package_remark(judged: PackageVerdict) -> str:
         if verdict.outcome == "jit":
             return f"only PTX for {verdict.compute_capability.sm}"
         return f"built for CUDA {package.cuda.major}" if package.cuda else ""
+    if verdict.cause == "compiled_at_run_time":
+        return short_cause(verdict)
     if package.optional_for:
         return f"optional ({package.optional_for}): {short_cause(verdict)}"
     return f"{short_cause(verdict)}; {_short_remedy(verdict)}"
@@ -75,9 +96,13 @@ def short_cause(verdict: CompatVerdict) -> str:
         return f"needs CUDA {verdict.cuda_needed}"
     if verdict.cause == "no_code":
         if verdict.outcome == "partial":
-            files = some_of(map(basename, verdict.files_not_covered), most=1)
+            files = some_of(map(basename, map(described, verdict.files_not_covered)), most=1)
             return f"no {target} code in {files}"
         return f"no code for {target}"
+    if verdict.cause == "no_sass":
+        return f"only PTX for {target}"
+    if verdict.cause == "old_nvrtc":
+        return f"its NVRTC lacks {target}"
     if verdict.cause == "missing_library":
         return f"lacks {some_of(verdict.missing_libraries)}"
     return _CAUSES[verdict.cause or "unknown_code"]
@@ -97,12 +122,14 @@ def _short_remedy(verdict: CompatVerdict) -> str:
             return _update(verdict)
         older = older_builds(verdict.driver_cuda, verdict.cuda_needed)
         return f"{_update(verdict)} or a {older} build"
-    if verdict.cause == "no_code":
+    if verdict.cause in ("no_code", "no_sass", "old_nvrtc"):
         is_needed = any(map(is_cuda_library, verdict.files_not_covered))
-        may_ignore = verdict.outcome == "partial" and not is_needed
+        may_ignore = verdict.outcome == "partial" and verdict.flag and not is_needed
         return "get a build for this GPU" + (", or --ignore that" if may_ignore else "")
     if verdict.cause == "without_cuda":
         return "build it from source"
+    if verdict.cause == "unread":
+        return "install it again"
     if verdict.cause == "unknown_code":
         return "--json has the reason"
     remedy = verdict.remedy or ""
