@@ -48,7 +48,7 @@ def test_no_file_of_a_folder_is_passed_over(nodes, cli):
 def test_compat_judges_each_gpu_with_each_driver(nodes, cli):
     result = cli("compat", "--gpu", "nodes", "--cuda", "13.0", "9.0")
     assert result.exit_code == 1
-    assert "(9.0), driver for CUDA 13.0: runs natively" in result.stdout
+    assert "(9.0), driver for CUDA 13.0 runs natively" in " ".join(result.stdout.split())
     assert "(9.0), driver for CUDA 12.4: does not run" in result.stdout
 
 

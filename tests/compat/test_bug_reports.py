@@ -20,6 +20,7 @@ LAYOUTS = {
     "padded, as by vLLM": lambda text: re.sub("(?m)^(?!GPU \\d)([^:\n]+):", "\\1     :", text),
     "in an issue": lambda text: f"### Versions\n\n<details>\n\n```\n{text}```\n\ncc @someone\n",
     "from Windows": lambda text: text.replace("\n", "\r\n"),
+    "in color": lambda text: re.sub("(?m)^(.+)$", "\x1b[1m\\1\x1b[0m", text),
     "twice": lambda text: text * 2,
 }
 

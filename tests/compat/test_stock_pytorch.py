@@ -11,6 +11,7 @@ from support.fatbins import fatbin, library
 
 from gpufacts import compat, device_code
 
+X86 = "linux-x86_64"
 GPUS = "52 61 70 75 80 86 89 90 100 103 107 120 121"
 # What each build's torch.cuda.get_arch_list() claims, less the two known gaps: NVRTC 12.8 lacks
 # 10.3 and 12.1, and the MAGMA for CUDA 13 lacks 7.5.
@@ -61,12 +62,12 @@ def assert_same_verdicts(environment, build, options):
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_the_recorded_libraries_get_the_verdict_of_the_name(stock, options):
     build, environment = stock
-    assert_same_verdicts(environment, build, options | {"python": "3.12"})
+    assert_same_verdicts(environment, build, options | {"python": "3.12", "platform": X86})
 
 
 def test_it_runs_on_every_gpu_that_it_claims(stock):
     build, environment = stock
-    result = compat(environment, GPUS)
+    result = compat(environment, GPUS, platform=X86)
     assert " ".join(str(v.compute_capability) for v in result.verdicts if v.runs) == RUNS_ON[build]
     assert max(map(len, str(result).splitlines()[1:])) <= 80
     assert "rebuild" not in str(result)

@@ -146,7 +146,7 @@ def _judge(code: DeviceCode, loader: Loader) -> CompatVerdict:
         return judge_environment(code.packages, loader, code.torch_cuda, code.nvrtc)
     whole = InstalledPackage(
         name="",
-        version="",
+        version=code.torch_version or "",
         files=code.files,
         errors=code.unread,
         compiles_at_run_time=code.compiles_at_run_time,

@@ -16,10 +16,12 @@ from gpufacts._core.version import Version
 
 _LARGEST_MB = 10
 _NOT_TEXT = re.compile(r"\.(so[.\d]*|dll|pyd|a|o|whl|zip|cubin|fatbin|ptx)$", re.IGNORECASE)
+# These are a terminal's colors, and Markdown's bold.
+_EMPHASIS = re.compile(r"\x1b\[[\d;]*[mK]|\*\*")
 # The script prints `nvidia-smi -L`, which lists MIG devices below their GPU.
 _GPU = re.compile(r"\bGPU \d+: *([^\n]{1,100}?)(?= +GPU \d+:| +MIG \d| *\(UUID| *`| *$)", re.M)
 _GPU_LIST = re.compile(
-    r"GPU models and configuration *:(.{0,20000}?)(?:Nvidia driver version|GPU topology|\Z)",
+    r"GPU models and configuration *:(.{0,20000}?)(?=Nvidia driver version|GPU (?:topo|models)|\Z)",
     re.DOTALL,
 )
 
@@ -59,7 +61,7 @@ def parse_report(text: str, name: str) -> BugReport | None:
     # A binary may have the labels among its strings.
     if "\0" in text:
         return None
-    text = re.sub(r"[^\S\n]+", " ", text.replace("\r", "\n").replace("**", ""))
+    text = re.sub(r"[^\S\n]+", " ", _EMPHASIS.sub("", text).replace("\r", "\n"))
 
     def value(label: str, pattern: str) -> str | None:
         values = list(dict.fromkeys(re.findall(rf"\b{label} ?: ?({pattern})", text)))

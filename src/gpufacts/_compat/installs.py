@@ -116,9 +116,8 @@ class Environment(NamedTuple):
 
 def running_environment() -> Environment:
     folders = [Path(entry) for entry in dict.fromkeys(sys.path) if os.path.isdir(entry)]
-    asked_for = set(
-        map(os.path.abspath, filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep)))
-    )
+    python_path = os.getenv("PYTHONPATH", "").split(os.pathsep)
+    asked_for = {os.path.abspath(entry) for entry in python_path if entry}
     sites = [f for f in folders if f.name in _SITE_NAMES or os.path.abspath(f) in asked_for]
     others = tuple(folder for folder in folders if folder not in sites)
     return Environment(sys.prefix, sites, Path(sys.prefix), others)

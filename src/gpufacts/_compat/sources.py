@@ -187,7 +187,9 @@ def _file_code(parts: Sequence[StrPath], cuda: CudaVersion | None, scanner: Scan
     wheels = () if is_one_wheel or is_installed else _wheels(binaries)
     if not (files or wheels):
         raise InputError(" ".join([*(unread[:3] or [_no_code(name, parts)]), *scanner.notes()]))
-    torch_cuda = None
+    # An installed package runs beside this Python's PyTorch.
+    torch = running_environment().torch() if is_installed else None
+    torch_cuda = torch and torch.cuda
     if cuda is not None:
         if not Alternatives(files).versions:
             raise InputError(
@@ -195,10 +197,6 @@ def _file_code(parts: Sequence[StrPath], cuda: CudaVersion | None, scanner: Scan
                 "or for a package with a library for each version."
             )
         torch_cuda = toolkits_named(cuda)[-1].version
-    elif is_installed:
-        # An installed package runs beside this Python's PyTorch.
-        torch = running_environment().torch()
-        torch_cuda = torch and torch.cuda
     # A build folder has sources beside its cubins too, and compiles nothing at run time.
     is_package = is_one_wheel or is_installed or any(map(_holds_python_package, parts))
     return DeviceCode(
@@ -207,6 +205,7 @@ def _file_code(parts: Sequence[StrPath], cuda: CudaVersion | None, scanner: Scan
         files=files,
         packages=wheels,
         torch_cuda=torch_cuda,
+        torch_version=torch and torch.version,
         unread=unread,
         compiles_at_run_time=is_package and not wheels and compiles_at_run_time(binaries),
         notes=(*scanner.notes(), *_file_notes(binaries)),

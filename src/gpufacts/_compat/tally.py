@@ -98,7 +98,9 @@ def _optional_modules(
     # A library's general kernels are those built for the most generations, and it needs them.
     widest = max((_generations(entry.module) for entry in modules), default=0)
     general = (entry for entry in modules if _generations(entry.module) == widest)
-    if not any(_has_machine_code(entry.loading) for entry in general):
+    # Most of cuFFT is PTX on every GPU, and that of CUDA 12.8 has nothing else for 12.0.
+    compiles = library_name(file.name) == "cufft" and any(entry.loading.runs for entry in modules)
+    if not (compiles or any(_has_machine_code(entry.loading) for entry in general)):
         return set()
     fitting = sum(entry.copies for entry in modules if entry.loading.status != "missing")
     gaps = [entry for entry in modules if entry.loading.status == "missing"]

@@ -68,22 +68,18 @@ def _judge_by_toolkit(build: TorchBuild, loader: Loader) -> CompatVerdict:
     gpu, built = loader.capability, f"It is built with CUDA {build.cuda}"
     if verdict.cause in ("dropped_gpu", "old_driver"):
         return replace(verdict, reason=f"{built}, which does not suit this driver.")
-    if not verdict.runs or not with_nvrtc(verdict, build.cuda).runs:
+    if not with_nvrtc(verdict, build.cuda).runs:
         is_older = any(target.capability > gpu for target in toolkits_named(build.cuda)[-1].targets)
         has = "has no target for" if is_older else "predates"
         reason = f"{built}, which {has} compute capability {gpu}."
-        if verdict.runs:
-            return with_nvrtc(
-                replace(verdict, reason=f"{reason} Some kernels may load."), build.cuda
-            )
-        return replace(verdict, reason=reason)
+        loads = " Some kernels may load." if verdict.runs else ""
+        return with_nvrtc(replace(verdict, reason=reason + loads), build.cuda)
     reason = f"The table lacks this build's targets on {loader.host}."
     if not build.is_wheel:
         reason = "This is not one of PyTorch's own wheels, so its targets are unknown."
     advice = "Give its environment, or the list that torch.cuda.get_arch_list() prints."
-    return whole_verdict(
-        "unknown", Explanation(f"{reason} {advice}", "unknown_code"), files, loader
-    )
+    unknown = Explanation(f"{reason} {advice}", "unknown_code")
+    return whole_verdict("unknown", unknown, files, loader)
 
 
 def best_build(builds: Iterable[TorchBuild], loaders: Sequence[Loader]) -> TorchBuild | None:

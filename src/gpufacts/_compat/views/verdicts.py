@@ -158,6 +158,8 @@ def _summary(result: Compatibility) -> str:
     gpus = "this GPU" if len(verdicts) == 1 else f"all {len(verdicts)} GPUs"
     if result.kind == "wheels":
         troubled = {j.package.name for v in verdicts for j in v.packages if mark(j) in _BAD_MARKS}
+        if len(result.packages) == 1:
+            return "The wheel does not pass." if troubled else f"The wheel runs on {gpus}."
         if troubled:
             verb = "does" if len(troubled) == 1 else "do"
             return f"{len(troubled)} of {counted(len(result.packages), 'wheel')} {verb} not pass."
