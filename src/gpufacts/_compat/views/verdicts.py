@@ -36,9 +36,10 @@ def file_verdicts(verdicts: Sequence[CompatVerdict]) -> Iterator[str]:
     if len(verdicts) <= _MOST_PARAGRAPHS:
         yield from (verdict_block(verdict, verdicts) for verdict in verdicts)
         return
+    titles = (_BRAND.sub("", gpu_title(verdict, verdicts)) for verdict in verdicts)
     rows = [
-        [gpu_title(v, verdicts), short_headline(v), "" if v.runs else short_cause(v)]
-        for v in verdicts
+        [title, short_headline(verdict), "" if verdict.runs else short_cause(verdict)]
+        for title, verdict in zip(titles, verdicts, strict=True)
     ]
     yield table(["GPU", "Verdict", "Why"], rows, wrap=(0, 2))
     yield from _problems([("", v, gpu_title(v, verdicts)) for v in verdicts if not v.runs])
