@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from typing import Any
 
 from gpufacts._catalog.columns import LIST_COLUMNS, NUMBER_COLUMNS, SEGMENTS, TEXT_COLUMNS
@@ -40,7 +41,10 @@ def own_rows() -> list[dict[str, str]]:
 
 def _read_entries(path: str) -> list[dict[str, Any]]:
     # Few users have this file, and these imports would slow everyone's first look-up.
-    import tomllib
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
 
     from gpufacts._core.files import read_text
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from gpufacts._catalog.pci import pci_credit
 from gpufacts._catalog.pci_device import PciEntry
@@ -23,7 +23,7 @@ class SearchResult(tuple[Gpu, ...], Result):
 
     def __new__(
         cls, gpus: Iterable[Gpu], columns: Iterable[str] = (), has_chosen_columns: bool = False
-    ) -> Self:
+    ) -> "SearchResult":
         result = super().__new__(cls, gpus)
         result.columns, result.has_chosen_columns = tuple(columns), has_chosen_columns
         return result

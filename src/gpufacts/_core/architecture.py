@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpufacts._core.frozen import EMPTY
+from gpufacts._core.frozen import empty_map
 
 WARP_SIZE = 32
 TRANSACTION_BYTES = 32
@@ -104,7 +104,7 @@ class Architecture:
     has_confirmed_l1_rate: bool = False
 
     # The rates of a product that is not cut down: see `Gpu.rates`.
-    rates: Mapping[str, float] = EMPTY
+    rates: Mapping[str, float] = field(default_factory=empty_map)
     # The rates that some products cut, so that the compute capability alone does not give them.
     product_dependent_rates: frozenset[str] = frozenset()
     # The rates that NVIDIA has not published, and that are inferred from measurements.

@@ -24,3 +24,8 @@ class FrozenMap(dict[Key, Value]):
 
 
 EMPTY: FrozenMap[Any, Any] = FrozenMap()
+
+
+def empty_map() -> FrozenMap[Any, Any]:
+    """A dataclass field's `default_factory`: Python 3.10 refuses any dict as a default."""
+    return EMPTY

@@ -17,7 +17,7 @@ from gpufacts._core.errors import (
     UnsupportedPrecisionError,
 )
 from gpufacts._core.evidence import Evidence
-from gpufacts._core.frozen import EMPTY
+from gpufacts._core.frozen import empty_map
 from gpufacts._core.measurement import Measurement
 from gpufacts._core.peaks import (
     Clock,
@@ -147,9 +147,9 @@ class Gpu:
 
     # Dense operations per clock per SM, a multiply-add counting two, keyed fp32, tensor_bf16,
     # tensor_fp16_acc16 and so on. 0 means no such unit; a missing key is unknown.
-    rates: Mapping[str, float] = EMPTY
+    rates: Mapping[str, float] = field(default_factory=empty_map)
     # The published peaks of a throttled product such as the H20, divided by its SMs.
-    capped_tflops_per_sm: Mapping[str, float] = EMPTY
+    capped_tflops_per_sm: Mapping[str, float] = field(default_factory=empty_map)
 
     # The profile of a MIG slice, such as 1g.10gb.
     mig_profile: str | None = None
@@ -171,16 +171,16 @@ class Gpu:
     # How much of it was free when the device was probed.
     memory_free_bytes: int | None = field(default=None, compare=False)
     # What else the driver said of a device, by name. `gpufacts info --all` lists it.
-    attributes: Mapping[str, Any] = field(default=EMPTY, compare=False)
+    attributes: Mapping[str, Any] = field(default_factory=empty_map, compare=False)
     # What `measure` found on a device, by benchmark.
-    measurements: Mapping[str, Measurement] = field(default=EMPTY, hash=False)
+    measurements: Mapping[str, Measurement] = field(default_factory=empty_map, hash=False)
 
     # The products of a family; empty where the GPU is one product.
     candidates: tuple["Gpu", ...] = field(default=(), hash=False)
     # What the catalogue's figures assume.
     notes: tuple[str, ...] = field(default=(), compare=False)
     # The source of each figure, by field. Use `explain` to read it.
-    evidence: Mapping[str, Evidence] = field(default=EMPTY, compare=False)
+    evidence: Mapping[str, Evidence] = field(default_factory=empty_map, compare=False)
 
     def __str__(self) -> str:
         """The name, with the socket where the driver's name leaves it out."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from gpufacts._core.findings import HealthFinding, MachineHealth
-from gpufacts._core.frozen import EMPTY
+from gpufacts._core.frozen import empty_map
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.jsonform import json_document
 from gpufacts._core.version import Version
@@ -65,7 +65,7 @@ class Machine(Result):
     # ISO 8601, in UTC. From nvidia-smi it is the machine's local time, with no Z.
     observed_at: str | None = field(default=None, compare=False)
     # The driver's replies, from which all of the above was read.
-    raw: Mapping[str, Any] = field(default=EMPTY, compare=False)
+    raw: Mapping[str, Any] = field(default_factory=empty_map, compare=False)
     # The file that it was loaded from.
     file: str | None = field(default=None, compare=False)
 

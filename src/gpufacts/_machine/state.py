@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-from gpufacts._core.frozen import EMPTY, FrozenMap
+from gpufacts._core.frozen import FrozenMap, empty_map
 from gpufacts._machine.queries import LINK_COUNTERS
 
 
@@ -92,12 +92,12 @@ class GpuState:
     nvlink_replays: int | None = None
     nvlink_recoveries: int | None = None
     # Those four counts in an earlier sample, by field name.
-    earlier_counts: Mapping[str, int] = field(default=EMPTY, hash=False)
+    earlier_counts: Mapping[str, int] = field(default_factory=empty_map, hash=False)
     # How long before this sample that one was taken.
     interval_s: float | None = None
 
     # The driver's error for each field that it refused.
-    errors: Mapping[str, int | str] = field(default=EMPTY, hash=False)
+    errors: Mapping[str, int | str] = field(default_factory=empty_map, hash=False)
 
     def after(self, earlier: "GpuState", interval_s: float) -> "GpuState":
         """This state, with the link counters of a sample taken `interval_s` before it."""

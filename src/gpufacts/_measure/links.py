@@ -3,7 +3,6 @@
 import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
 
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.measurement import Measurement
@@ -128,7 +127,7 @@ class PeerCopy(LoadRecipe):
     both_ways: bool
     peer: Gpu | None = None
 
-    def with_peer(self, peer: Gpu) -> Self:
+    def with_peer(self, peer: Gpu) -> "PeerCopy":
         return replace(self, peer=peer)
 
     def load(self, session: Session) -> EventTimedLoad:

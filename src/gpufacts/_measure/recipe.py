@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal
 
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.measurement import Measurement
@@ -24,7 +24,7 @@ class Recipe(ABC):
     # How many times the usual timeout it may stay silent for.
     patience: ClassVar[int] = 1
 
-    def with_peer(self, peer: Gpu) -> Self:
+    def with_peer(self, peer: Gpu) -> "Recipe":
         """The test between its GPU and this one. Only the pairs phase calls it."""
         return self
 

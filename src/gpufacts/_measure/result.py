@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from gpufacts._core.files import StrPath, check_outputs
 from gpufacts._core.findings import HealthFinding
@@ -24,7 +24,7 @@ class MeasuredMachine(Machine):
     formats: ClassVar[tuple[str, ...]] = ("json", "png", "svg", "pdf")
 
     @classmethod
-    def of(cls, machine: Machine) -> Self:
+    def of(cls, machine: Machine) -> "MeasuredMachine":
         """The same machine as this type, so that a saved measurement prints and plots again."""
         return cls(**{field.name: getattr(machine, field.name) for field in fields(machine)})
 

@@ -1,11 +1,11 @@
 """What a profile says of a kernel, whichever profiler wrote it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gpufacts._core.estimate import Accuracy
-from gpufacts._core.frozen import EMPTY, FrozenMap
+from gpufacts._core.frozen import FrozenMap, empty_map
 from gpufacts._render.kernel_names import short_names
 from gpufacts._render.text import some_of
 
@@ -51,7 +51,7 @@ class Launch:
     duration_s: float | None = None
     # FLOPs by precision. "bf16" runs on the unit that `Gpu.peak("bf16")` stands for: tensor cores
     # below FP32. "tensor_fp64" or "ordinary_fp16" names the unit.
-    flops: Mapping[str, float] = EMPTY
+    flops: Mapping[str, float] = field(default_factory=empty_map)
     # A lower limit where tensor work went uncounted; an upper limit where some may not be work.
     flops_accuracy: Accuracy = "exact"
     # Why the work is missing or only a limit, as a clause: "its weights are not recorded".
@@ -59,7 +59,7 @@ class Launch:
     # Whether the tensor cores worked, counted or not.
     used_tensor_cores: bool | None = None
     # Bytes moved at "l1", "l2" and "dram". L1 bytes leave shared memory out.
-    bytes: Mapping[str, float] = EMPTY
+    bytes: Mapping[str, float] = field(default_factory=empty_map)
     # Whether `bytes` is exact, as `bytes_source` defines it, or a limit.
     bytes_accuracy: Accuracy = "exact"
     # Whether `bytes` was given, counted by the hardware, or is the least that the shapes need.
@@ -68,7 +68,7 @@ class Launch:
     mostly_reads: bool = False
     # 32-byte transactions at each level. L1's are those of loads and stores, without bulk copies,
     # and count a shared-memory wavefront as four.
-    transactions: Mapping[str, float] = EMPTY
+    transactions: Mapping[str, float] = field(default_factory=empty_map)
     # Instructions executed, counted once a warp.
     warp_instructions: float | None = None
     # Instructions executed, counted once a thread.
@@ -89,15 +89,15 @@ class Launch:
     memory_clock_mhz: float | None = None
     # The profile's own ceilings at those clocks: dense FLOP/s keyed as `Gpu.rates`, and bytes/s
     # by level.
-    roofs: Mapping[str, float] = EMPTY
+    roofs: Mapping[str, float] = field(default_factory=empty_map)
     # Nsight Compute's Speed Of Light section, from 0 to 1: how busy the busiest part was of "sm",
     # "memory" (the whole memory system), "l1", "l2" and "dram".
-    throughput: Mapping[str, float] = EMPTY
+    throughput: Mapping[str, float] = field(default_factory=empty_map)
     # How busy each of the SM's pipes was, from 0 to 1: "fma", "alu", "fp64", "tensor", "lsu"...
-    pipes: Mapping[str, float] = EMPTY
+    pipes: Mapping[str, float] = field(default_factory=empty_map)
     # The share of the warps' cycles spent on each stall reason, under Nsight Compute's names:
     # "long_scoreboard", "barrier", "lg_throttle"...
-    stalls: Mapping[str, float] = EMPTY
+    stalls: Mapping[str, float] = field(default_factory=empty_map)
     # The warps that were resident, as a share of the most that an SM holds.
     achieved_occupancy: float | None = None
     # The most that the launch's shape allows, as the profiler gives it.
@@ -113,9 +113,9 @@ class Launch:
 
     def __post_init__(self) -> None:
         # A caller's dict or list is copied, so that the record can be hashed and cannot change.
-        for field in _MAPPINGS:
-            if type(mapping := getattr(self, field)) is not FrozenMap:
-                object.__setattr__(self, field, FrozenMap(mapping))
+        for name in _MAPPINGS:
+            if type(mapping := getattr(self, name)) is not FrozenMap:
+                object.__setattr__(self, name, FrozenMap(mapping))
         if type(ranges := self.nvtx_ranges) is not tuple:
             names = (ranges,) if isinstance(ranges, str) else tuple(ranges)
             object.__setattr__(self, "nvtx_ranges", names)
@@ -132,7 +132,7 @@ class Profile:
 
     launches: tuple[Launch, ...]
     # What the files say of the GPU, keyed by Gpu field names.
-    device: Mapping[str, Any] = EMPTY
+    device: Mapping[str, Any] = field(default_factory=empty_map)
     # Whether a profiler counted the work. Then a precision that a launch does not list is
     # unknown, and more metrics can be collected. Otherwise a launch lists all of its FLOPs.
     from_counters: bool = False

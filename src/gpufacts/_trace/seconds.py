@@ -1,6 +1,6 @@
 """Time summed by name."""
 
-from typing import Self, TypeVar
+from typing import TypeVar
 
 Key = TypeVar("Key")
 
@@ -11,7 +11,7 @@ class SecondsBy(dict[Key, float]):
     def __missing__(self, key: Key) -> float:
         return 0.0
 
-    def __iadd__(self, other: "SecondsBy[Key]") -> Self:
+    def __iadd__(self, other: "SecondsBy[Key]") -> "SecondsBy[Key]":
         for key, seconds in other.items():
             self[key] += seconds
         return self

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gpufacts._core import attributes
-from gpufacts._core.frozen import EMPTY
+from gpufacts._core.frozen import EMPTY, empty_map
 
 Replies = Mapping[str, Any]
 
@@ -28,9 +28,9 @@ _JETSON_GPUS = {
 class DeviceRecord:
     """One GPU or MIG slice, and what each source said of it."""
 
-    cuda: Replies = EMPTY
-    nvml: Replies = EMPTY
-    pci: Replies = EMPTY
+    cuda: Replies = field(default_factory=empty_map)
+    nvml: Replies = field(default_factory=empty_map)
+    pci: Replies = field(default_factory=empty_map)
     ordinal: int | None = None
     nvml_index: int | None = None
     address: str | None = None

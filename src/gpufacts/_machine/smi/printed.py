@@ -26,7 +26,7 @@ MOST_FULL_REPORTS = 5_000
 # nvidia-smi nests its sections four deep.
 DEEPEST = 6
 
-_CSV_TIME = re.compile(r"(\d{4})[/-](\d\d)[/-](\d\d)[ T](\d\d:\d\d:\d\d(?:\.\d{1,6})?)")
+_CSV_TIME = re.compile(r"(\d{4})[/-](\d\d)[/-](\d\d)[ T](\d\d:\d\d:\d\d)(?:\.(\d{1,6}))?")
 # As C's ctime writes it, in English whatever the locale. strptime would follow the locale.
 _LOG_TIME = re.compile(r"\w{3} (\w{3}) +(\d\d?) (\d\d:\d\d:\d\d) (\d{4})")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -73,7 +73,7 @@ class PrintedGpu:
         stamp = self.values.get("timestamp", "")
         try:
             if match := _CSV_TIME.match(stamp):
-                return datetime.fromisoformat("{}-{}-{}T{}".format(*match.groups()))
+                return datetime.fromisoformat("{}-{}-{}T{}.{:0<6}".format(*match.groups("")))
             if match := _LOG_TIME.search(stamp):
                 month = _MONTHS.index(match[1]) + 1
                 return datetime.fromisoformat(f"{match[4]}-{month:02}-{match[2]:0>2}T{match[3]}")

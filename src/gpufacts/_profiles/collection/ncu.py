@@ -131,7 +131,7 @@ class NcuProgram:
         if failure:
             raise interruption or failure
         if interruption:
-            interruption.add_note(f"The launches profiled so far are kept in {export}.")
+            _add_note(interruption, f"The launches profiled so far are kept in {export}.")
             raise interruption
         return status
 
@@ -161,8 +161,13 @@ def _rescuing(report: Path, export: Path) -> Iterator[None]:
             kept = unused_path(export.with_suffix(report.suffix))
             with suppress(OSError):
                 shutil.move(report, kept)
-                error.add_note(f"ncu's report is kept in {kept}.")
+                _add_note(error, f"ncu's report is kept in {kept}.")
         raise
+
+
+def _add_note(error: BaseException, note: str) -> None:
+    """`error.add_note`, which Python 3.10 lacks."""
+    vars(error).setdefault("__notes__", []).append(note)
 
 
 def unused_path(path: Path) -> Path:

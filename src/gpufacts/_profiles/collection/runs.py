@@ -76,7 +76,7 @@ class NcuCollection(NamedTuple):
             return status, [f"The second run, for tensor work, failed. {_RUN_ONCE}\n{error}"]
         except BaseException as error:
             # Any earlier note names a file of the second run, which is gone.
-            error.__notes__ = [f"The first run's profile is kept in {self.export}."]
+            vars(error)["__notes__"] = [f"The first run's profile is kept in {self.export}."]
             raise
 
     def _add_tensor_work(self, launches: Sequence[Launch], metrics: Sequence[str]) -> list[str]:

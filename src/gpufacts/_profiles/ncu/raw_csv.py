@@ -14,7 +14,7 @@ from gpufacts._profiles.text.headers import Rows, TableHeader
 from gpufacts._profiles.text.source import ProfileText
 
 # A cell's text between its quotes, in which a quote is doubled.
-_QUOTED_TEXT = '[^"]*+(?:""[^"]*+)*+'
+_QUOTED_TEXT = '[^"]*(?:""[^"]*)*'
 
 
 def read_wide(source: ProfileText, header: TableHeader, rows: Rows) -> MetricTable:
@@ -47,9 +47,9 @@ class _RowReader:
         heading_at = [without_units.find(*titles) for titles in HEADING_COLUMNS]
         metrics = list(map(column_name, names, units))
         metric_at = [at for at, metric in enumerate(metrics) if metric and at not in heading_at]
-        groups = dict.fromkeys(metric_at, '([^"]*+)') | {header.at("id"): r"(\d++)"}
+        groups = dict.fromkeys(metric_at, '([^"]*)') | {header.at("id"): r"(\d+)"}
         groups |= {at: f"({_QUOTED_TEXT})" for at in heading_at if at is not None}
-        row = '","'.join(groups.get(at, '[^"]*+') for at in range(len(names)))
+        row = '","'.join(groups.get(at, '[^"]*') for at in range(len(names)))
         self._quoted_row = re.compile(f'"{row}"')
         self._builder = builder
         self._metrics = [(metrics[at], units[at]) for at in metric_at]

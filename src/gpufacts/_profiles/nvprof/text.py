@@ -14,7 +14,9 @@ _SIZES = r"\((\d+) (\d+) (\d+)\)"
 _SUMMARY_ROW = re.compile(
     rf"(?:(.+): +)?[\d.]+% +{_TIME} +(\d+) +({_TIME}) +{_TIME} +{_TIME} +(\S.*)"
 )
-_METRIC_ROW = re.compile(rf"(\d+) +(\w+) ++.{{0,200}}?[^\d\s] +({_VALUE}) +({_VALUE}) +({_VALUE})")
+_METRIC_ROW = re.compile(
+    rf"(\d+) +(\w+) +(?! ).{{0,200}}?[^\d\s] +({_VALUE}) +({_VALUE}) +({_VALUE})"
+)
 _EVENT_ROW = re.compile(r"(\d+) +(\w+) +(\S+) +(\S+) +(\S+)(?: +\S+)?")
 _TRACE_ROW = re.compile(
     rf"({_TIME}) +({_TIME}) +{_SIZES} +{_SIZES} +(\d+) +(\S+B) +(\S+B) +(?:- +)*"
