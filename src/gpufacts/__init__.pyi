@@ -1,4 +1,5 @@
 from gpufacts._catalog.identify_pci import identify_pci as identify_pci
+from gpufacts._catalog.lookup import DeviceProperties as DeviceProperties
 from gpufacts._catalog.lookup import lookup as lookup
 from gpufacts._catalog.pci_device import PciFunction as PciFunction
 from gpufacts._catalog.pci_device import PciId as PciId
@@ -85,6 +86,7 @@ from gpufacts._machine.api import this_machine as this_machine
 from gpufacts._machine.api import topology as topology
 from gpufacts._machine.find import GpuSpec as GpuSpec
 from gpufacts._machine.find import GpuSpecs as GpuSpecs
+from gpufacts._machine.find import TorchDevice as TorchDevice
 from gpufacts._machine.find import find_gpu as find_gpu
 from gpufacts._machine.find import find_gpus as find_gpus
 from gpufacts._machine.kernel_log import KernelLog as KernelLog
@@ -98,6 +100,7 @@ from gpufacts._machine.result import Topology as Topology
 from gpufacts._machine.state import GpuState as GpuState
 from gpufacts._machine.utilisation import mbu as mbu
 from gpufacts._machine.utilisation import mfu as mfu
+from gpufacts._machine.utilisation import peak_tflops as peak_tflops
 from gpufacts._measure.api import LocalGpu as LocalGpu
 from gpufacts._measure.api import measure_ceilings as measure_ceilings
 from gpufacts._measure.result import MeasuredMachine as MeasuredMachine

@@ -124,16 +124,33 @@ def test_a_search_is_still_a_tuple_and_saves_its_csv(cli, tmp_path):
 
 def test_search_takes_the_columns_to_show(cli):
     args = ("search", "4090 laptop", "--columns", "chip,Bandwidth", "--columns", "fp8")
-    assert "RTX 4090 Laptop GPU AD103 <=576 <=158.8" in flat(cli(*args).stdout)
+    assert "RTX 4090 Laptop GPU AD103 <=576 158.8" in flat(cli(*args).stdout)
     (row,) = csv.DictReader(cli(*args, "--csv").stdout.splitlines())
     assert list(row) == ["name", "chip", "memory_bandwidth_gbs", "fp8_tflops", "upper_limits"]
-    assert row["upper_limits"] == "memory_bandwidth_gbs|fp8_tflops"
+    assert row["upper_limits"] == "memory_bandwidth_gbs"
     assert all(cli("search", "--columns", bad).exit_code == 2 for bad in ("speed", "peak", "rates"))
 
 
 def test_an_upper_limit_is_marked_and_gets_no_ratio(cli):
     output = flat(cli("info", "4090", "4090 laptop").stdout)
-    assert "FP32 82.6 <=39.7 FP64 tensor" in output and "marks an upper limit" in output
+    assert "1008.1 GB/s <=576.06 GB/s L2" in output and "marks an upper limit" in output
+
+
+def test_a_laptops_rated_peak_is_no_upper_bound(cli):
+    """An RTX 5070 Ti Laptop GPU was measured at 59.2 TFLOP/s in BF16."""
+    output = flat(cli("info", "RTX 5070 Ti Laptop").stdout)
+    assert "BF16 tensor 52.3" in output and "no bound on a laptop" in output
+    for gpu in gpufacts.search(segment="laptop"):
+        assert "peak_tflops" not in gpu.upper_limits
+        assert gpu.has_nominal_clock == bool(gpu.sm_clock_mhz)
+
+
+def test_info_writes_files_but_never_over_its_input(cli, tmp_path):
+    text, data = tmp_path / "l4.txt", tmp_path / "l4.json"
+    assert cli("info", "L4", "-o", text, "-o", data).stdout == text.read_text()
+    assert json.loads(data.read_text())["gpus"][0]["sm_count"] == 58
+    assert "is an input" in flat(cli("info", data, "-o", data).stderr)
+    assert cli("info", "L4", "-o", tmp_path / "l4.png").exit_code == 2
 
 
 @pytest.mark.parametrize(

@@ -209,7 +209,71 @@ def test_a_name_can_hold_a_count(text, product, count):
 def test_every_instance_type_names_one_product():
     for row in data_rows("cloud.csv"):
         for size in row["sizes"].split("|"):
-            assert lookup(row["name"].format(size.partition("=")[0])).product, row
+            gpu = lookup(row["name"].format(size.partition("=")[0]))
+            # Oracle does not say whether its P100s and V100s are SXM2 or PCIe.
+            assert gpu.product or (row["gpu"] in ("P100 16GB", "V100 16GB") and gpu.sm_count), row
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "chip", "total_gb"),
+    [
+        ("BM.GPU.GB300.4", 4, "GB110", 1112),
+        ("BM.GPU.B200.8", 8, "GB100", 1440),
+        ("BM.GPU.H200.8", 8, "GH100", 1128),
+        ("BM.GPU4.8", 8, "GA100", 320),
+        ("node.kubernetes.io/instance-type=BM.GPU.A100-v2.8", 8, "GA100", 640),
+        ("VM.GPU.A10.2", 2, "GA102", 48),
+        ("vm.gpu3.4", 4, "GV100", 64),
+    ],
+)
+def test_oracles_shapes_have_the_memory_that_oracle_lists(shape, count, chip, total_gb):
+    gpu = lookup(shape)
+    assert (gpu.gpu_count, gpu.chip) == (count, chip)
+    assert count * gpu.memory_gib == pytest.approx(total_gb, rel=0.01)
+
+
+def test_g7_has_half_of_nvidias_sparse_figure():
+    assert lookup("g7.2xlarge").peak_tflops("bf16") == pytest.approx(406 / 2, rel=0.002)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("BM.GPU.X900.8", "cloud instance type"),
+        ("BM.GPU.MI300X.8", "not an NVIDIA GPU"),
+        ("mps", "not a CUDA device"),
+        ("xpu:1", "not a CUDA device"),
+    ],
+)
+def test_what_is_no_nvidia_gpu_gets_no_near_names(name, words):
+    with pytest.raises(UnknownGpuError, match=words) as caught:
+        lookup(name)
+    assert not caught.value.suggestions
+
+
+@pytest.mark.parametrize("model", ["H100", "V100", "H200", "B200"])
+def test_a_doubled_last_digit_suggests_the_model_first(model):
+    with pytest.raises(UnknownGpuError) as caught:
+        lookup(f"{model}0")
+    assert model in caught.value.suggestions[0]
+
+
+def test_the_h100_that_prints_no_more_than_h100():
+    assert lookup("10de:2339:10de:17fc").product == "NVIDIA H100 94GB HBM2e"
+    gpu = lookup("NVIDIA H100", memory_gib=93.1, sm_count=132)
+    assert gpu.product == "NVIDIA H100 94GB HBM2e"
+    # Parts of 65247 and 97871 MiB print this name too.
+    assert lookup("NVIDIA H100", sm_count=132).product is None
+    assert lookup("NVIDIA H100", memory_gib=95.6, sm_count=132).product is None
+    with pytest.raises(UnknownGpuError):
+        lookup("NVIDIA H100", memory_gib=63.7, sm_count=132)
+
+
+def test_a_given_sm_count_fills_in_what_the_catalogue_lacks():
+    assert lookup("sm_86", sm_count=84).cuda_cores == 10752
+    assert lookup((8, 0), sm_count=108).peak_tflops("bf16", clock_mhz=1410) == pytest.approx(
+        312, abs=0.5
+    )
 
 
 @pytest.mark.parametrize(
@@ -302,7 +366,7 @@ def test_a_smaller_model_is_not_taken_for_a_larger_one(name, memory_gib):
         lookup(name, memory_gib=memory_gib)
 
 
-@pytest.mark.parametrize("figure", ["many", [80]])
+@pytest.mark.parametrize("figure", ["many", [80], float("nan"), -1, 10**400])
 def test_narrowing_takes_numbers(figure):
     with pytest.raises(gpufacts.InputError, match="numbers"):
         lookup("A100", memory_gib=figure)

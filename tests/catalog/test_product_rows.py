@@ -231,12 +231,6 @@ def test_rate_exceptions_follow_the_chip_and_the_brand():
             assert row["rates"] not in ("geforce", "no_tensor"), row["name"]
 
 
-def test_a_laptops_clock_is_an_upper_limit_or_the_reference_one():
-    for row in PRODUCTS:
-        if row["segment"] == "laptop" and row["sm_clock_mhz"]:
-            assert "sm_clock_mhz" in row["upper_limits"] or "reference" in row["note"], row["name"]
-
-
 def test_a_fitted_clock_says_what_it_assumes():
     stated_by_nvidia = ("NVIDIA H100 80GB HBM3", "NVIDIA H100 PCIe")
     assert not breaking(

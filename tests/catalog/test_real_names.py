@@ -14,7 +14,7 @@ def label(device):
 
 def contradictions(gpu, device):
     """The figures that `gpu` gives and the device's output rules out."""
-    slowest_clock = 0.5 if "sm_clock_mhz" in gpu.upper_limits else 0.995
+    slowest_clock = 0.5 if gpu.has_nominal_clock else 0.995
     slowest_memory = 0.75 if "memory_clock_mhz" in gpu.upper_limits else 0.999
     # Board makers overclock desktop cards.
     fastest_clock = 1.17 if gpu.segment == "desktop" else 1.005

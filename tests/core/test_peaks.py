@@ -3,13 +3,14 @@
 import copy
 import json
 import pickle
+import typing
 
 import numpy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufacts import InputError, UnknownFigureError, UnsupportedPrecisionError, lookup
+from gpufacts import Gpu, InputError, UnknownFigureError, UnsupportedPrecisionError, lookup
 from gpufacts._core.jsonform import plain
 
 
@@ -179,7 +180,7 @@ def test_precisions_as_frameworks_spell_them(spelling, precision):
 @pytest.mark.parametrize(
     ("name", "limited", "exact"),
     [
-        ("RTX 4090 Laptop", {"sm_clock_mhz", "peak_tflops", "memory_bandwidth_gbs"}, "sm_count"),
+        ("RTX 4090 Laptop", {"memory_bandwidth_gbs"}, "peak_tflops"),
         ("GRID T4-4Q", {"peak_tflops", "memory_bandwidth_gbs"}, "memory_gib"),
         ("B200 MIG 2g.45gb", {"memory_bandwidth_gbs"}, "peak_tflops"),
         ("B200 MIG 1g.23gb", set(), "memory_bandwidth_gbs"),
@@ -205,3 +206,33 @@ def test_a_gpu_is_frozen_hashable_and_picklable(name):
         gpu.sm_count = 1
     with pytest.raises(TypeError):
         gpu.rates["fp32"] = 1
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "answer"),
+    [
+        *((sm, "bf16", True) for sm in ("sm_86", "sm_89", "sm_90", "sm_120", "Ampere")),
+        *((sm, "fp8", True) for sm in ("sm_89", "sm_90", "sm_120", "H100", "RTX 5090 D")),
+        ("sm_90", "fp4", False),
+        ("sm_86", "fp8", False),
+        ("sm_75", "bf16", False),
+        ("H800", "fp64", True),
+        # The GTX 16 series is sm_75 too, and has no tensor cores.
+        ("sm_75", "int4", None),
+        ("GTX 1660", "int4", False),
+    ],
+)
+def test_a_unit_exists_even_where_its_rate_is_unknown(name, precision, answer):
+    assert lookup(name).supports(precision) is answer
+
+
+def test_require_is_typed_for_every_field_that_can_be_absent():
+    from gpufacts._core.gpu import _FloatField, _IntField, _TextField
+
+    hints = typing.get_type_hints(Gpu)
+    for name, member in vars(Gpu).items():
+        if isinstance(member, property):
+            hints[name] = typing.get_type_hints(member.fget)["return"]
+    for kind, literal in ((int, _IntField), (float, _FloatField)):
+        assert set(typing.get_args(literal)) == {n for n in hints if hints[n] == kind | None}
+    assert set(typing.get_args(_TextField)) >= {n for n in hints if hints[n] == str | None}

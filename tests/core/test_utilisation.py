@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufacts import InputError, lookup, mbu, mfu
+from gpufacts import GpuFactsError, InputError, lookup, mbu, mfu, peak_tflops
 
 
 def test_utilisation():
@@ -78,7 +78,7 @@ def test_splitting_between_equal_peaks_changes_nothing(flops, part):
     [
         lambda: mfu(1e13, 1, "g6f.large"),
         lambda: mfu(1e13, 1, "g6f.large", clock_mhz=1500),
-        lambda: mfu(1e13, 1, "RTX 4090 Laptop"),
+        lambda: mbu(1e10, 1, "RTX 4090 Laptop"),
         lambda: mbu(1e10, 1, "g6f.large"),
     ],
 )
@@ -95,3 +95,44 @@ def test_a_laptop_at_a_given_clock_has_an_exact_share():
     # It has 76 SMs of 128 FP32 units.
     flops = 76 * 128 * 2 * 1500e6 / 2
     assert mfu(flops, 1, "RTX 4090 Laptop", "fp32", clock_mhz=1500) == pytest.approx(0.5)
+
+
+def test_a_laptop_at_its_rated_clock_has_an_approximate_share():
+    with pytest.warns(RuntimeWarning, match="approximate"):
+        assert mfu(59.2e12, 1, "RTX 5070 Ti Laptop") == pytest.approx(59.2 / 52.3, rel=1e-3)
+
+
+def test_a_default_changes_no_figure():
+    assert peak_tflops("H100 SXM", "bf16", default=None) == pytest.approx(989.4, abs=0.05)
+    assert peak_tflops("H100 SXM", "bf16", sparse=True) == pytest.approx(1978.9, abs=0.05)
+    assert mfu(494.7e12, 1, "H100 SXM", default=None) == pytest.approx(0.5, rel=1e-3)
+    assert mfu(0, 1, "H100 SXM", default=None) == mbu(0, 1, "H100 SXM", default=None) == 0
+
+
+@pytest.mark.parametrize("gpu", ["mps", "AMD Instinct MI300X", "NVIDIA Z900", "H100", (9, 0), ""])
+def test_a_default_stands_in_for_any_device(gpu):
+    assert peak_tflops(gpu, "bf16", default=-1) == mfu(1, 1, gpu, default=-1) == -1
+    assert mbu(1, 1, gpu, default=None) is None
+    with pytest.raises(GpuFactsError):
+        peak_tflops(gpu, "bf16")
+
+
+NUMBERS = st.floats() | st.integers() | st.sampled_from([None, "x", 10**400, [1, 2], 1j])
+
+
+@pytest.mark.filterwarnings("error")
+@given(NUMBERS, NUMBERS, NUMBERS)
+def test_a_default_stands_in_for_any_numbers(work, seconds, count):
+    for share in (mfu, mbu):
+        value = share(work, seconds, "H200", gpu_count=count, default=None)
+        assert value is None or 0 <= value < 1.2
+
+
+def test_a_default_replaces_nan_but_keeps_its_warning():
+    with pytest.warns(RuntimeWarning, match="no clock"):
+        assert mfu(1e17, 1, "H200", default=None) is None
+
+
+def test_a_default_hides_no_misspelled_keyword():
+    with pytest.raises(TypeError, match="spares"):
+        peak_tflops("H200", "bf16", spares=True, default=None)

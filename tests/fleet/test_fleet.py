@@ -252,8 +252,8 @@ def test_a_uuid_that_all_of_a_machines_gpus_have_identifies_nothing():
 
 
 def test_upper_limits_are_not_added_up():
-    laptop = lookup("RTX 4090 Laptop GPU")
-    totals = fleet(Machine(gpus=(laptop, lookup("H100 SXM")))).totals
+    vgpu = lookup("NVIDIA A40-16Q")
+    totals = fleet(Machine(gpus=(vgpu, lookup("H100 SXM")))).totals
     assert (totals["bf16"].value, round(totals["bf16"].known_sum)) == (None, 989)
     assert totals["memory_gib"].value == 16 + 80
 

@@ -142,13 +142,8 @@ def test_a_measured_l2_roof_does_not_count_crossings_against_a_kernel():
     assert judged(counted, gpu=one_half).fraction_of_roof == near(0.75)
 
 
-def test_a_laptops_rated_roof_leaves_a_limit_until_the_clock_is_known():
+def test_a_laptops_roof_follows_the_clock_where_that_is_known():
     laptop, work = "RTX 4090 Laptop", {"flops": {"fp32": 1e13}, "dram": 1e6}
-    result = roofline(launch(**work), gpu=laptop)
-    assert verdict_of(result.kernels[0]) == ("fp32", None, None)
-    roof = result.to_dict()["roofs"]["fp32"]
-    assert roof["value"] is None
-    assert result.kernels[0].at_least["fraction_of_roof"] == near(1e4 / roof["at_most"])
     # It has 9,728 cores.
     kernel = judged(launch(sm_clock_mhz=1500, **work), gpu=laptop)
     assert kernel.fraction_of_roof == near(1e13 / (2 * 9728 * 1.5e9))

@@ -1,4 +1,4 @@
-"""The instance types of AWS, Google Cloud and Azure, and Google's accelerator labels."""
+"""The instance types of AWS, Google Cloud, Azure and Oracle, and Google's accelerator labels."""
 
 import re
 from functools import cache
@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from gpufacts._catalog.tables import data_rows, listed
 
-# p5.48xlarge, a3-highgpu-8g and Standard_ND96isr_H100_v5.
-_INSTANCE_TYPE = r"(?i)[\w.-]+\.(\d*x?large|metal)|[a-z]\d\w?-[a-z]{4,}-\d.*|standard_\w+"
+# p5.48xlarge, a3-highgpu-8g, Standard_ND96isr_H100_v5 and BM.GPU.H100.8.
+_INSTANCE_TYPE = (
+    r"(?i)[\w.-]+\.(\d*x?large|metal)|[a-z]\d\w?-[a-z]{4,}-\d.*|standard_\w+|[bv]m\.[\w.-]+"
+)
 
 
 class CloudGpu(NamedTuple):

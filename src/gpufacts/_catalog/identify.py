@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from gpufacts._catalog.build import architecture_gpu, family, memory_bandwidth_gbs, with_figures
+from gpufacts._catalog.driver_names import printing
 from gpufacts._catalog.lookup import lookup
 from gpufacts._catalog.matching import exact_products
 from gpufacts._catalog.pci import pci_entry
@@ -115,11 +116,13 @@ def _catalog_members(physical_name: str, mig: str | None, replies: Mapping[str, 
         if "pci_id" in replies:
             fitting = by_id
         else:
-            fitting = by_name if mig else _of_reported_shape(by_name, replies)
+            fitting = by_name if mig else _of_reported_shape(physical_name, by_name, replies)
         shared = family(physical_name, by_name).compute_capability
         return fitting or [architecture_gpu(physical_name, shared)]
     # The ID picks among the boards that print a name. With another name, the card may be a fake.
-    return by_id if by_id and _driver_prints(str(replies["pci_id"]), physical_name) else by_name
+    if by_id and _driver_prints(str(replies["pci_id"]), physical_name):
+        return by_id
+    return printing(physical_name, by_name, None)
 
 
 def _is_unlisted_name(name: str, near: list[Gpu]) -> bool:
@@ -128,10 +131,12 @@ def _is_unlisted_name(name: str, near: list[Gpu]) -> bool:
     return is_card and name.startswith("NVIDIA ") and not exact_products(words_of(name))
 
 
-def _of_reported_shape(members: list[Gpu], replies: Mapping[str, Any]) -> list[Gpu]:
-    if "memory_gib" in replies:
-        members = of_memory_size(members, replies["memory_gib"])
-    return [m for m in members if m.sm_count in (None, replies.get("sm_count", m.sm_count))]
+def _of_reported_shape(name: str, members: list[Gpu], replies: Mapping[str, Any]) -> list[Gpu]:
+    if size := replies.get("memory_gib"):
+        # A driver never offers more memory than is sold.
+        members = [m for m in of_memory_size(members, size) if size <= (m.memory_gib or size)]
+    members = [m for m in members if m.sm_count in (None, replies.get("sm_count", m.sm_count))]
+    return printing(name, members, size)
 
 
 def _driver_prints(pci_id: str, name: str) -> bool:

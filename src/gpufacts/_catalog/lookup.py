@@ -1,8 +1,10 @@
 """A name or a PCI ID to a Gpu. A near match is never an answer."""
 
 import dataclasses
+import math
 import re
 from functools import lru_cache
+from typing import Protocol, TypeGuard
 
 from gpufacts._catalog.architectures import architecture, generation_named
 from gpufacts._catalog.build import architecture_gpu, family, with_figures
@@ -18,35 +20,80 @@ from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.errors import InputError, UnknownGpuError
 from gpufacts._core.evidence import Evidence
 from gpufacts._core.gpu import Gpu
+from gpufacts._core.peaks import as_number
 
 MAX_NAME_LENGTH = 500
 
 _CUT_SHORT = ("...", "\N{HORIZONTAL ELLIPSIS}")
 _OTHER_VENDORS = r"amd|radeon|rx|instinct|mi\d+[ax]?|intel|arc|gaudi\d?|apple|tpu"
+_OTHER_TORCH_DEVICES = r"cpu|mps|xpu|xla|meta|hpu|npu|mlu|musa|mtia|neuron"
 
 
-def lookup(name: str, *, memory_gib: float | None = None, sm_count: int | None = None) -> Gpu:
+class DeviceProperties(Protocol):
+    """What `torch.cuda.get_device_properties` returns."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def total_memory(self) -> int: ...
+
+
+def lookup(
+    name: str | tuple[int, int] | DeviceProperties,
+    *,
+    memory_gib: float | None = None,
+    sm_count: int | None = None,
+) -> Gpu:
     """The catalogue's GPU for a name, PCI ID, cloud instance type, generation or sm_XY.
 
-    A name that covers several products gives what they agree on. `memory_gib` (as sold, or as a
-    driver reports it) and `sm_count` narrow those down. An unknown name raises UnknownGpuError.
+    It also takes a compute capability such as (9, 0), and PyTorch's device properties. A name that
+    covers several products gives what they agree on. `memory_gib` (as sold, or as a driver reports
+    it) and `sm_count` narrow those down, and fill in what the catalogue lacks. An unknown name
+    raises UnknownGpuError.
     """
-    # Older NVML bindings give names as bytes.
-    text = name.decode(errors="replace") if isinstance(name, bytes) else str(name)
+    if isinstance(name, str):
+        text = name
+    elif is_device_properties(name):
+        if memory_gib is not None or sm_count is not None:
+            raise InputError("Device properties give the memory and the SM count. Leave those out.")
+        from gpufacts._catalog.torch_properties import gpu_of_properties
+
+        return gpu_of_properties(name)
+    elif is_pair(name):
+        text = "{}.{}".format(*name)
+    else:
+        # Older NVML bindings give names as bytes.
+        text = name.decode(errors="replace") if isinstance(name, bytes) else str(name)
     if memory_gib is None and sm_count is None:
         return _find(text)
-    try:
-        size = None if memory_gib is None else float(memory_gib)
-        count = None if sm_count is None else float(sm_count)
-    except (TypeError, ValueError) as error:
+    size = None if memory_gib is None else as_number(memory_gib)
+    count = None if sm_count is None else as_number(sm_count)
+    if not all(0 < n < math.inf for n in (size, count) if n is not None) or (count or 0) % 1:
         raise InputError(
-            f"memory_gib and sm_count are numbers, not {memory_gib!r} and {sm_count!r}."
-        ) from error
-    return _narrowed(text, size, count)
+            "memory_gib and sm_count are numbers above 0, and sm_count is a whole one; got "
+            f"{memory_gib!r} and {sm_count!r}."
+        )
+    return _narrowed(text, size, None if count is None else int(count))
+
+
+def is_device_properties(thing: object) -> TypeGuard[DeviceProperties]:
+    """Whether it is what PyTorch says of a device, whoever made that device."""
+    return hasattr(thing, "total_memory")
+
+
+def is_pair(thing: object) -> TypeGuard[tuple[int, int]]:
+    """Whether it has the form of what `torch.cuda.get_device_capability` returns."""
+    return isinstance(thing, tuple) and list(map(type, thing)) == [int, int]
+
+
+def not_nvidia_error(name: str) -> UnknownGpuError:
+    if re.fullmatch(_OTHER_TORCH_DEVICES, name):
+        return UnknownGpuError(f"{name!r} is not a CUDA device. gpufacts knows only NVIDIA GPUs.")
+    return UnknownGpuError(f"{name!r} is not an NVIDIA GPU, and gpufacts knows only those.")
 
 
 @lru_cache(maxsize=1024)
-def _narrowed(text: str, memory_gib: float | None, sm_count: float | None) -> Gpu:
+def _narrowed(text: str, memory_gib: float | None, sm_count: int | None) -> Gpu:
     gpu = _find(text)
     fitting = members = list(gpu.members)
     if memory_gib is not None:
@@ -59,7 +106,18 @@ def _narrowed(text: str, memory_gib: float | None, sm_count: float | None) -> Gp
         raise UnknownGpuError(
             f"No {gpu.name} has {' and '.join(wanted)}: {known}.", tuple(m.name for m in members)
         )
+    if sm_count and len(fitting) > 1:
+        from gpufacts._catalog.driver_names import printing
+
+        # An SM count comes from a device, and so the name is spelled as its driver prints it.
+        fitting = printing(text, fitting, memory_gib)
+    fitting = [_filled_in(m, memory_gib=memory_gib, sm_count=sm_count) for m in fitting]
     return _with_count(family(gpu.name, fitting), gpu.gpu_count, gpu.explain("gpu_count"))
+
+
+def _filled_in(gpu: Gpu, **given: float | None) -> Gpu:
+    new = {key: value for key, value in given.items() if value and getattr(gpu, key) is None}
+    return with_figures(gpu, new, Evidence("reported", "the caller")) if new else gpu
 
 
 @lru_cache(maxsize=4096)
@@ -142,8 +200,9 @@ def _cut_short(name: str) -> Gpu:
 
 
 def _unknown_name_error(name: str, words: frozenset[str]) -> UnknownGpuError:
-    if any(re.fullmatch(_OTHER_VENDORS, word) for word in words):
-        return UnknownGpuError(f"{name!r} is not an NVIDIA GPU, and gpufacts knows only those.")
+    is_other_vendor = any(re.fullmatch(_OTHER_VENDORS, word) for word in words)
+    if is_other_vendor or re.fullmatch(_OTHER_TORCH_DEVICES, name):
+        return not_nvidia_error(name)
     if words == {"graphics", "device"}:
         return UnknownGpuError(
             f"Drivers print {name!r} for several unrelated GPUs. Give the PCI ID instead, "

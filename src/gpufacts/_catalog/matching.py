@@ -42,7 +42,7 @@ def suggestions(words: frozenset[str]) -> tuple[str, ...]:
     index = _products_by_word()
     scores: defaultdict[Product, float] = defaultdict(float)
     for word in sorted(identifying(words))[:12]:
-        near = {word: 1.0} if word in index else dict.fromkeys(_near_words(word), 0.5)
+        near = {word: 1.0} if word in index else _near_words(word)
         for known, weight in near.items():
             for product in index[known]:
                 scores[product] += weight / len(index[known]) ** 0.5
@@ -60,15 +60,22 @@ def _possible(words: frozenset[str]) -> list[Product]:
     return [product for product in products() if text in product.search_text]
 
 
-def _near_words(word: str) -> set[str]:
-    """Known words one typing error away: dropping a letter from either or both makes them equal."""
+def _near_words(word: str) -> dict[str, float]:
+    """Known words one typing error away: dropping a letter from either or both makes them equal.
+
+    The later the error, the more a word weighs, since people seldom get a name's start wrong.
+    """
     if not 3 <= len(word) <= 20:
-        return set()
+        return {}
     return {
-        known
+        known: 0.5 * (1 + _shared_start(word, known)) / (1 + len(word))
         for text in _with_a_letter_dropped(word)
         for known in _words_by_remainder().get(text, ())
     }
+
+
+def _shared_start(word: str, other: str) -> int:
+    return max(length for length in range(len(word) + 1) if other.startswith(word[:length]))
 
 
 def _with_a_letter_dropped(word: str) -> set[str]:

@@ -160,9 +160,10 @@ def _device_gpu(pci_id: PciId) -> Gpu:
         # The subsystem can name another product than the device ID does.
         named = [product for name in names for product in exact_products(words_of(name))]
         same_name = [p for p in listed if any(_goes_by(p, name) for name in names)]
-        listed = same_name or [
-            p for p in named if p.gpu.compute_capability == device.compute_capability
-        ]
+        renamed = [p for p in named if p.gpu.compute_capability == device.compute_capability]
+        # The driver's name may also say less than the row's, as "NVIDIA H100" does.
+        covered = [p for p in listed if any(p.is_covered_by(words_of(name)) for name in names)]
+        listed = same_name or renamed or covered
     else:
         listed = _without_rare(listed)
     name = " / ".join(names[:3]) or device.label or str(pci_id)

@@ -26,6 +26,10 @@ _SEGMENT_WORDS = {
 }
 _TEXT_FIELDS = ("segment", "memory_type", "confirmed_by")
 _LAPTOP_LIMIT = "a laptop's maker sets the power limit, and with it the clocks"
+_LAPTOP_CLOCK = (
+    "The rated clock is no bound on a laptop: a thin one can run at half of it, and a well-cooled "
+    "one above it. The peaks scale with the clock."
+)
 _RATES_NOT_GIVEN = "?"
 _FORM_FACTOR = re.compile(r"SXM\d?|PCIe", re.IGNORECASE)
 
@@ -91,7 +95,10 @@ class Product:
         evidence = {name: own_file if name in self.own_columns else shipped for name in figures}
         for name in set(listed(row["upper_limits"])) - self.own_columns:
             evidence[name] = Evidence("published", shipped.detail, upper_limit=_LAPTOP_LIMIT)
-        if row["segment"] == "laptop" and "sm_clock_mhz" not in figures:
+        notes = [row["note"]] if row["note"] else []
+        if row["segment"] == "laptop" and "sm_clock_mhz" in figures:
+            notes.append(_LAPTOP_CLOCK)
+        elif row["segment"] == "laptop":
             evidence["sm_clock_mhz"] = Evidence("absent", _LAPTOP_LIMIT)
         if len(self.chips) > 1:
             evidence["chip"] = Evidence("absent", f"boards use {' or '.join(self.chips)}")
@@ -107,7 +114,7 @@ class Product:
             capped_tflops_per_sm=capped_tflops_per_sm(
                 exception, figures.get("sm_count"), figures.get("sm_clock_mhz")
             ),
-            notes=(row["note"],) if row["note"] else (),
+            notes=tuple(notes),
         )
 
 

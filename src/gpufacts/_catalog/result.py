@@ -4,28 +4,39 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from gpufacts._catalog.driver_names import NAME_COLUMNS
 from gpufacts._catalog.pci import pci_credit
 from gpufacts._catalog.pci_device import PciEntry
 from gpufacts._core.gpu import Gpu
-from gpufacts._core.jsonform import json_document
+from gpufacts._core.jsonform import json_document, plain
 from gpufacts._render.result import Result
 from gpufacts._render.text import some_of
 
 
 class SearchResult(tuple[Gpu, ...], Result):
-    """The products that a search found: a tuple of Gpu that prints as a table."""
+    """The products that a search found: a tuple of Gpu that prints as a table.
 
-    formats = ("csv", "json")
+    Saved as .py, it is a module with no imports that gives their peaks by the driver's name.
+    """
+
+    formats = ("csv", "json", "py")
     # The table's columns after the name: precisions, and fields of Gpu.
     columns: tuple[str, ...]
     # Whether the caller chose them. If not, the CSV has every column.
     has_chosen_columns: bool
+    # The arguments with which `gpufacts search` finds the same products.
+    _arguments: tuple[str, ...]
 
     def __new__(
-        cls, gpus: Iterable[Gpu], columns: Iterable[str] = (), has_chosen_columns: bool = False
+        cls,
+        gpus: Iterable[Gpu],
+        columns: Iterable[str] = (),
+        has_chosen_columns: bool = False,
+        arguments: Iterable[str] = (),
     ) -> "SearchResult":
         result = super().__new__(cls, gpus)
         result.columns, result.has_chosen_columns = tuple(columns), has_chosen_columns
+        result._arguments = tuple(arguments)
         return result
 
     def __str__(self) -> str:
@@ -37,7 +48,10 @@ class SearchResult(tuple[Gpu, ...], Result):
         return f"SearchResult({some_of(repr(gpu.name) for gpu in self)})"
 
     def to_dict(self) -> dict[str, Any]:
-        return json_document({"problems": [], "gpus": self})
+        document = json_document({"problems": [], "gpus": self})
+        for gpu, entry in zip(self, document["gpus"], strict=True):
+            entry |= plain({key: column(gpu) for key, column in NAME_COLUMNS.items()})
+        return document
 
     def to_csv(self) -> str:
         """What the command prints with --csv."""
@@ -46,6 +60,10 @@ class SearchResult(tuple[Gpu, ...], Result):
         return search_csv(self, self.columns if self.has_chosen_columns else None)
 
     def _content(self, form: str) -> str | bytes | Iterable[str]:
+        if form == "py":
+            from gpufacts._catalog.views.python_module import python_module
+
+            return python_module(self, self._arguments)
         return self.to_csv() if form == "csv" else super()._content(form)
 
 

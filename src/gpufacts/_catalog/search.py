@@ -8,6 +8,7 @@ from typing import Any
 
 from gpufacts._catalog.architectures import architectures
 from gpufacts._catalog.columns import SEGMENTS
+from gpufacts._catalog.driver_names import NAME_COLUMNS
 from gpufacts._catalog.products import products
 from gpufacts._catalog.result import SearchResult
 from gpufacts._catalog.words import words_of
@@ -82,11 +83,17 @@ def search(
         gpus = _sorted_by(gpus, keys[-1], ascending)
     chosen = _chosen_columns(columns or ())
     shown = chosen or _usual_columns(keys)
-    return SearchResult(gpus[:limit], shown, has_chosen_columns=bool(chosen))
+    options = {"generation": generation, "segment": segment, "sort": sort, "limit": limit}
+    arguments = [*sorted(words_of(words)), *conditions, *(["--ascending"] if ascending else [])]
+    arguments += [f"--{option}={value}" for option, value in options.items() if value]
+    return SearchResult(gpus[:limit], shown, bool(chosen), arguments)
 
 
 def figure_of(gpu: Gpu, key: str) -> Any:
     """The peak for a precision, or else the field of that name. None is unknown."""
+    if key in NAME_COLUMNS:
+        value = NAME_COLUMNS[key](gpu)
+        return "|".join(value) if isinstance(value, tuple) else str(value).lower()
     return known_peak(gpu, key) if key in PRECISIONS else getattr(gpu, key)
 
 
@@ -119,7 +126,7 @@ def _chosen_columns(columns: Iterable[str]) -> list[str]:
     # The name is always the first column.
     names = [name for name in re.findall(r"[^,\s]+", text.lower()) if name != "name"]
     # A field can be shown if some product has a plain value for it.
-    for name in set(names) - {*KEYS, *PRECISIONS}:
+    for name in set(names) - {*KEYS, *PRECISIONS, *NAME_COLUMNS}:
         values = (getattr(product.gpu, name, None) for product in products())
         is_plain = any(isinstance(value, str | Real | ComputeCapability) for value in values)
         if name.startswith("_") or not is_plain:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 from gpufacts._core.architecture import (
     TRANSACTION_BYTES,
@@ -34,6 +34,25 @@ from gpufacts._core.utilisation import bandwidth_utilisation, flops_utilisation
 Answer = TypeVar("Answer")
 # The market that a product is sold in.
 Segment = Literal["desktop", "laptop", "workstation", "datacenter", "embedded"]
+
+# The fields and properties of each type, for the overloads of `Gpu.require`.
+_IntField = Literal[
+    "gpu_count", "sm_count", "memory_bus_bits", "l2_bytes", "pcie_generation", "pcie_lanes",
+    "nvlink_links", "cores_per_sm", "tensor_cores_per_sm", "schedulers_per_sm",
+    "l1_bytes_per_clock", "max_threads_per_block", "max_threads_per_sm", "max_blocks_per_sm",
+    "max_registers_per_thread", "registers_per_block", "registers_per_sm", "shared_bytes_per_block",
+    "shared_bytes_per_block_optin", "shared_bytes_per_sm", "reserved_shared_bytes_per_block",
+    "index", "memory_bytes", "memory_free_bytes", "cuda_cores", "tensor_cores", "max_warps_per_sm",
+]  # fmt: skip
+_FloatField = Literal[
+    "base_clock_mhz", "sm_clock_mhz", "tensor_clock_mhz", "memory_gib", "memory_clock_mhz",
+    "memory_bandwidth_gbs", "power_w", "nvlink_gbs", "warp_gips", "l1_bandwidth_gbs", "l1_gtxns",
+    "dram_gtxns",
+]  # fmt: skip
+_TextField = Literal[
+    "name", "segment", "confirmed_by", "product", "form_factor", "chip", "generation",
+    "memory_type", "mig_profile", "vgpu_profile", "uuid", "pci_address", "pci_id",
+]  # fmt: skip
 
 # The figures that are a product of other figures, and how each is made.
 _FORMULAS = {
@@ -208,7 +227,7 @@ class Gpu:
 
     @property
     def upper_limits(self) -> dict[str, str]:
-        """The figures that this GPU may not reach, each with the reason: a laptop's clocks, say.
+        """The figures that this GPU may not reach, each with the reason: a vGPU's peaks, say.
 
         The keys are the names of fields and properties, and "peak_tflops" stands for every peak.
         """
@@ -218,6 +237,11 @@ class Gpu:
             if why:
                 limits |= dict.fromkeys(followers, why)
         return limits
+
+    @property
+    def has_nominal_clock(self) -> bool:
+        """Whether `sm_clock_mhz` is a laptop's rating, which its real clock may be far from."""
+        return self.segment == "laptop" and self.explain("sm_clock_mhz").kind == "published"
 
     @property
     def cuda_cores(self) -> int | None:
@@ -303,12 +327,13 @@ class Gpu:
         """Whether the unit that `peak` means for this precision exists; None if unknown."""
         if lacks_block_scaling(self, precision):
             return False
-        return has_default_unit(self, precision_name(precision))
+        answers = {has_default_unit(gpu, precision_name(precision)) for gpu in self.members}
+        return answers.pop() if len(answers) == 1 else None
 
     def ridge_point(self, precision: object, **which_peak: Any) -> float:
         """The FLOPs per DRAM byte past which arithmetic bounds a kernel. Keywords as in `peak`."""
         tflops = self.peak_tflops(precision, **which_peak)
-        return tflops * 1000 / float(self.require("memory_bandwidth_gbs"))
+        return tflops * 1000 / self.require("memory_bandwidth_gbs")
 
     def mfu(
         self,
@@ -324,7 +349,7 @@ class Gpu:
         `flops` is the total over all the GPUs, or a mapping such as {"fp8": 9e14, "bf16": 1e14}.
         `gpu_count` defaults to the count in the GPU's name, or to 1. Other keywords are those of
         `peak`. A result that no clock allows is NaN, with a RuntimeWarning that names the cause.
-        Where the peak is only an upper limit, a RuntimeWarning says that the result is a lower one.
+        A RuntimeWarning also says when the peak is uncertain, as a vGPU's or a laptop's is.
         """
         return flops_utilisation(self, flops, seconds, precision, gpu_count, which_peak)
 
@@ -335,6 +360,20 @@ class Gpu:
         """
         return bandwidth_utilisation(self, bytes, seconds, gpu_count)
 
+    @overload
+    def require(self, field: _IntField) -> int: ...
+    @overload
+    def require(self, field: _FloatField) -> float: ...
+    @overload
+    def require(self, field: _TextField) -> str: ...
+    @overload
+    def require(self, field: Literal["compute_capability"]) -> ComputeCapability: ...
+    @overload
+    def require(self, field: Literal["architecture"]) -> Architecture: ...
+    @overload
+    def require(self, field: Literal["parent"]) -> "Gpu": ...
+    @overload
+    def require(self, field: str) -> Any: ...
     def require(self, field: str) -> Any:
         """The value of a field, or an error that says why it is absent."""
         value = self.attributes.get(field, getattr(self, field, None))

@@ -132,6 +132,10 @@ def derive_peak(
 def has_default_unit(gpu: "Gpu", precision: str) -> bool | None:
     key = _rate_key(precision, _default_unit(gpu, precision), None)
     rate = gpu.capped_tflops_per_sm.get(key) or _rate(gpu, key)
+    # Products cut a unit's rate, but they keep the unit. Only some Turing chips lack one.
+    may_lack_it = gpu.compute_capability == (7, 5) and gpu.tensor_cores_per_sm is None
+    if rate is None and gpu.architecture and not may_lack_it:
+        rate = gpu.architecture.rates.get(key)
     return None if rate is None else rate > 0
 
 
@@ -139,7 +143,7 @@ def as_number(value: Any) -> float:
     """A caller's number, be it NumPy's or a tensor, as a float; NaN for anything else."""
     try:
         return float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError, RuntimeError):
         return math.nan
 
 

@@ -47,9 +47,13 @@ def flops_utilisation(
             share += tflops / peak.tflops
             share_at_fastest += tflops / peak.tflops / _headroom(gpu, peak)
     if share_at_fastest <= 1:
-        # A clock from the caller settles a laptop's peak, but not a vGPU's share of the time.
-        if gpu.vgpu_profile or which_peak.get("clock_mhz", "boost") == "boost":
+        if gpu.vgpu_profile:
             _warn_of_lower_limit("MFU", gpu, "peak_tflops")
+        elif gpu.has_nominal_clock and which_peak.get("clock_mhz", "boost") == "boost":
+            _warn(
+                f"MFU is approximate: it assumes the rated clock of {gpu.name}, and a laptop can "
+                "run well below or above that. Pass its real clock as clock_mhz."
+            )
         return share
     names = list(map(precision_name, parts))
     cause = "If the work ran in a narrower precision, name that one."
@@ -68,7 +72,7 @@ def bandwidth_utilisation(
 ) -> float:
     """`Gpu.mbu` documents the arguments."""
     gbs = _rate_per_gpu(gpu, "bytes", moved_bytes, seconds, gpu_count) / 1e9
-    share = gbs / float(gpu.require("memory_bandwidth_gbs"))
+    share = gbs / gpu.require("memory_bandwidth_gbs")
     if share <= (_TIMER_ERROR if gpu.segment == "datacenter" else _MEMORY_OVERCLOCK):
         _warn_of_lower_limit("MBU", gpu, "memory_bandwidth_gbs")
         return share

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.jsonform import json_document
@@ -14,6 +14,8 @@ from gpufacts._render.text import some_of
 @dataclass(frozen=True, kw_only=True, repr=False)
 class GpuInfo(Result):
     """The facts and peaks of one or more GPUs."""
+
+    formats: ClassVar[tuple[str, ...]] = ("json", "txt")
 
     gpus: tuple[Gpu, ...]
     # What is wrong with the machines that the GPUs are in.
@@ -40,6 +42,9 @@ class GpuInfo(Result):
 
         entries = [gpu_entry(gpu, explain=self.explain) for gpu in self.gpus]
         return json_document({"problems": self.problems, "gpus": entries})
+
+    def _content(self, form: str) -> str | bytes | Iterable[str]:
+        return f"{self}\n" if form == "txt" else super()._content(form)
 
     def _inputs(self) -> Iterable[object]:
         return self.files

@@ -3,10 +3,17 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeGuard
 
 from gpufacts._catalog.architectures import architecture, generation_named
-from gpufacts._catalog.lookup import MAX_NAME_LENGTH, lookup
+from gpufacts._catalog.lookup import (
+    MAX_NAME_LENGTH,
+    DeviceProperties,
+    is_device_properties,
+    is_pair,
+    lookup,
+    not_nvidia_error,
+)
 from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.errors import AmbiguousGpuError, InputError, NoGpuError, UnknownGpuError
 from gpufacts._core.gpu import Gpu
@@ -15,9 +22,28 @@ from gpufacts._core.target_list import parse_target_list
 from gpufacts._machine.folders import SAVED_ENDINGS, Unlisted, files_in
 from gpufacts._machine.result import Machine
 
+
+class TorchDevice(Protocol):
+    """A `torch.device`."""
+
+    @property
+    def type(self) -> str: ...
+
+
 # A name, PCI ID, generation, compiler target or list of them; a local index or UUID; a saved
-# machine, FILE#2 or a folder of them; a Gpu or a Machine. None is this machine.
-GpuSpec = Gpu | Machine | str | int | os.PathLike[str] | None
+# machine, FILE#2 or a folder of them; a Gpu or a Machine; a compute capability such as (9, 0);
+# PyTorch's device or its properties. None is this machine.
+GpuSpec = (
+    Gpu
+    | Machine
+    | str
+    | int
+    | os.PathLike[str]
+    | tuple[int, int]
+    | DeviceProperties
+    | TorchDevice
+    | None
+)
 # One GpuSpec, or several.
 GpuSpecs = GpuSpec | Iterable[GpuSpec]
 
@@ -47,7 +73,9 @@ class NamedGpu(NamedTuple):
 
 def named_gpus(specs: GpuSpecs) -> list[NamedGpu]:
     """Every GPU that one argument, or a list of them, stands for. There is at least one."""
-    if not isinstance(specs, Iterable) or isinstance(specs, str | bytes | ComputeCapability):
+    if is_device_properties(specs) or _is_capability(specs):
+        return _read_spec(specs)
+    if not isinstance(specs, Iterable) or isinstance(specs, str | bytes):
         return _read_spec(specs)
     if named := [gpu for spec in specs for gpu in _read_spec(spec)]:
         return named
@@ -90,15 +118,29 @@ def find_gpu(gpu: GpuSpec = None) -> Gpu:
     raise AmbiguousGpuError(f"{message}: {_listing(gpus)}.", names)
 
 
-def _read_spec(spec: GpuSpec | bytes | ComputeCapability) -> list[NamedGpu]:
+def _is_capability(spec: object) -> TypeGuard[tuple[int, int]]:
+    """A tuple such as (9, 0) is a compute capability, and any list or (0, 1) is device indexes."""
+    if not is_pair(spec):
+        return False
+    major, minor = spec
+    return bool(architecture(ComputeCapability(major, minor))) or major > max(minor, 7)
+
+
+def _read_spec(spec: GpuSpec | bytes) -> list[NamedGpu]:
     if isinstance(spec, Gpu):
         return [NamedGpu(spec)]
     if isinstance(spec, Machine):
         return _gpus_of(spec)
     if isinstance(spec, os.PathLike):
         return _read_path(os.fsdecode(spec))
+    if is_device_properties(spec):
+        return [NamedGpu(lookup(spec))]
+    if (kind := getattr(spec, "type", "cuda")) != "cuda":
+        raise not_nvidia_error(str(kind))
     # Older NVML bindings give names as bytes, and a torch.device reads "cuda" or "cuda:0".
     text = os.fsdecode(spec) if isinstance(spec, bytes) else str(spec)
+    if is_pair(spec):
+        text = str(ComputeCapability(*spec))
     if spec is None or text == "cuda":
         return _local_gpus(None)
     if targets := _targets(text):

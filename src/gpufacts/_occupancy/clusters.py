@@ -35,7 +35,7 @@ def cluster_refusal(gpu: Gpu, size: int) -> str | None:
 def needs_cluster_opt_in(current: Occupancy) -> bool:
     """Whether a launch that can run has clusters that are not portable."""
     size = current.kernel.cluster_size
-    return size > 1 and size > current.gpu.require("architecture").max_blocks_per_cluster
+    return size > 1 and size > (current.gpu.require("architecture").max_blocks_per_cluster or 0)
 
 
 def resident_clusters(current: Occupancy, grid_blocks: int | None) -> Clusters:

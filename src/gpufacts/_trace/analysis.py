@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import fsum
 from statistics import fmean
 
 from gpufacts._core.estimate import Estimate
@@ -45,9 +46,9 @@ def analyse_run(
         key: replace(times.rank, waiting_s=waiting[key].seconds if key in waiting else None)
         for key, times in run.ranks.items()
     }
-    step_s = fmean([rank.step_s for rank in ranks.values()], weights)
+    step_s = _weighted_mean([rank.step_s for rank in ranks.values()], weights)
     breakdown = {
-        part: fmean([rank.breakdown[part] for rank in ranks.values()], weights)
+        part: _weighted_mean([rank.breakdown[part] for rank in ranks.values()], weights)
         for part in STEP_PARTS
     }
     stragglers = stragglers_among(waiting, step_s * fmean(weights))
@@ -158,3 +159,7 @@ def _notes(run: TracedRun, roofline: Roofline, operators: Sequence[TraceOperator
             f"{too_fast.name} beat the rated peak, so its share of the roof is left out: "
             f"{too_fast.not_judged}. `gpufacts measure -o gpu.json` gives roofs to pass as the GPU."
         )
+
+
+def _weighted_mean(values: Sequence[float], weights: Sequence[float]) -> float:
+    return fsum(v * w for v, w in zip(values, weights, strict=True)) / fsum(weights)

@@ -6,7 +6,9 @@ import click
 
 from gpufacts._catalog.lookup import lookup
 from gpufacts._core.errors import UnknownGpuError
+from gpufacts._core.files import check_outputs
 from gpufacts._info.api import info
+from gpufacts._info.result import GpuInfo
 from gpufacts.cli.common import json_option, show_result, tell
 
 
@@ -14,8 +16,18 @@ from gpufacts.cli.common import json_option, show_result, tell
 @click.argument("specs", nargs=-1, metavar="[GPU]...")
 @click.option("--all", "everything", is_flag=True, help="Every limit, attribute and peak.")
 @click.option("--explain", is_flag=True, help="Each figure's source or formula.")
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    multiple=True,
+    type=click.Path(dir_okay=False),
+    help="Also write a .json or .txt file.",
+)
 @json_option
-def command(specs: tuple[str, ...], everything: bool, explain: bool, as_json: bool) -> None:
+def command(
+    specs: tuple[str, ...], everything: bool, explain: bool, outputs: tuple[str, ...], as_json: bool
+) -> None:
     """Everything about a GPU; several, or an ambiguous name, side by side.
 
     A GPU is a name, a cloud instance type, a PCI ID, sm_XY, a local index or UUID, a snapshot or
@@ -28,8 +40,9 @@ def command(specs: tuple[str, ...], everything: bool, explain: bool, as_json: bo
       gpufacts info p5.48xlarge
       gpufacts info 0 --all
     """
+    check_outputs(outputs, specs, GpuInfo.formats)
     result = info(_regrouped(specs) or None, everything=everything, explain=explain)
-    show_result(result, as_json=as_json)
+    show_result(result, as_json=as_json, outputs=outputs)
     if not as_json:
         for problem in result.problems:
             tell(f"Problem: {problem}")

@@ -2,8 +2,11 @@
 
 import click
 
+from gpufacts._catalog.result import SearchResult
 from gpufacts._catalog.search import search
-from gpufacts.cli.common import json_option, show_result
+from gpufacts._core.errors import InputError
+from gpufacts._core.files import check_outputs
+from gpufacts.cli.common import json_option, show_result, tell
 
 
 @click.command()
@@ -25,6 +28,14 @@ from gpufacts.cli.common import json_option, show_result
     help="The columns after the name: keys as above, or fields such as chip and l2_bytes.",
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    multiple=True,
+    type=click.Path(dir_okay=False),
+    help="Write a .py module to vendor, or a .json or .csv file, in place of the table.",
+)
 @json_option
 def command(
     terms: tuple[str, ...],
@@ -38,6 +49,7 @@ def command(
     limit: int | None,
     columns: tuple[str, ...],
     as_csv: bool,
+    outputs: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Filter and sort the catalogue.
@@ -51,7 +63,9 @@ def command(
       gpufacts search 'memory>=48' 'cc>=8.9' --sort fp8 --limit 10
       gpufacts search rtx laptop 'bf16>50' --csv
       gpufacts search blackwell --columns memory,power,fp8,fp4
+      gpufacts search 'cc>=7' -o gpu_peaks.py
     """
+    check_outputs(outputs, (), SearchResult.formats)
     conditions = [term for term in terms if set(term) & set("<=>")]
     words = " ".join(term for term in terms if term not in conditions)
     shorthands = {"cc=": cc, "memory>=": min_memory, "bandwidth>=": min_bandwidth}
@@ -66,7 +80,12 @@ def command(
         limit=limit,
         columns=columns,
     )
+    if outputs and not result:
+        raise InputError("No product in the catalogue fits, so there is nothing to write.")
+    for path in outputs:
+        result.save(path)
+        tell(f"Wrote {path}")
     if as_csv and not as_json:
         click.echo(result.to_csv(), nl=False)
-    else:
+    elif as_json or not outputs:
         show_result(result, as_json=as_json)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpufacts._catalog.driver_names import NAME_COLUMNS
 from gpufacts._catalog.search import figure_of
 from gpufacts._catalog.views.figures import AT_MOST, NO_SUCH_UNIT, marked, peak_text, short_name
 from gpufacts._core.gpu import Gpu
@@ -24,6 +25,7 @@ _CSV_COLUMNS = (
     *("l2_bytes", "power_w", "pcie_generation", "pcie_lanes", "nvlink_gbs"),
     *PRECISIONS,
     "confirmed_by",
+    *NAME_COLUMNS,
 )
 
 

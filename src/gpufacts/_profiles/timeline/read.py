@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import TypeVar
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
@@ -25,10 +25,8 @@ Summary = TypeVar("Summary")
 _MOST_CLOCK_SKEW_S = 1.0
 
 
-class _FileRead(NamedTuple, Generic[Summary]):
-    # None if the file has no kernel.
-    recording: Recording | None
-    summaries: list[Summary]
+# A file's recording, or None if it has no kernel, and its summaries.
+_FileRead = tuple[Recording | None, list[Summary]]
 
 
 def read_run_files(
@@ -87,7 +85,7 @@ def _read(
         timelines = read_kineto(file, progress)
     timelines = [timeline for timeline in timelines if timeline.kernels]
     if not timelines:
-        return _FileRead(None, [])
+        return None, []
     summaries = []
     for timeline in timelines:
         if progress:
@@ -104,7 +102,7 @@ def _read(
         step_numbers=frozenset(first.host.step_numbers.values()),
         may_be_a_rank=communicates and len(processes) == 1,
     )
-    return _FileRead(recording, summaries)
+    return recording, summaries
 
 
 def _check_clock(file: str, first: Activity) -> None:
