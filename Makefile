@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint benchmarks record third-party images
+.PHONY: demo test test-oldest test-newest lint benchmarks record third-party images
 
 demo: .venv/demo
 	$(BIN)/gpufacts info "H100 SXM"
@@ -14,6 +14,12 @@ images: .venv/test
 
 test: .venv/test
 	$(BIN)/pytest -n auto --dist loadfile
+
+# Other Pythons run the tests that need no browser, cluster or compiler from NVIDIA.
+test-oldest test-newest: test-%: .venv/%/ready
+	CI= PATH="$(CURDIR)/.venv/$*/bin:$$PATH" .venv/$*/bin/pytest -q -r fE -n auto --dist loadfile \
+		-k "not slurm" --ignore-glob "*/test_page.py" --ignore tests/tools \
+		--ignore tests/cli/test_docs.py --ignore tests/cli/test_cluster.py
 
 lint: .venv/test
 	$(BIN)/pip install -q --group lint
@@ -43,4 +49,18 @@ record:
 
 .venv/test: .venv/demo
 	$(BIN)/pip install -q -e ".[plot,profiles,cu13]" --group test
+	touch $@
+
+# The lower bounds of the dependencies and the plot extra become pins. The oldest matplotlib was
+# built for NumPy 1, and calls functions that a newer pyparsing warns of.
+.venv/oldest/ready: pyproject.toml
+	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge python=3.10 "pip>=25.1"
+	sed -n '/^dependencies/,/^plot/p' $< | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' \
+		> $(@D)/pins.txt
+	$(@D)/bin/pip install -q -c $(@D)/pins.txt -e ".[plot]" --group runner "numpy<2" "pyparsing<3.3"
+	touch $@
+
+.venv/newest/ready: pyproject.toml
+	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge python=3.15 "pip>=25.1"
+	$(@D)/bin/pip install -q -e ".[plot]" --group runner
 	touch $@

@@ -16,6 +16,8 @@ from gpufacts.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 pytest_plugins = ["support.browser"]
+# Click before 8.2 mixes the two streams unless it is told not to.
+_SEPARATE_STDERR = {"mix_stderr": False} if hasattr(CliRunner(), "mix_stderr") else {}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -83,7 +85,9 @@ def cli():
     """Run a command in this process. The result has exit_code, stdout and stderr."""
 
     def run(*args, stdin=None):
-        result = CliRunner().invoke(main, list(map(str, args)), stdin, catch_exceptions=False)
+        result = CliRunner(**_SEPARATE_STDERR).invoke(
+            main, list(map(str, args)), stdin, catch_exceptions=False
+        )
         assert result.exit_code != BUG, result.stderr
         return result
 

@@ -42,7 +42,7 @@ def test_it_equals_the_library_on_every_driver_name(path):
             theirs = [module.peak_tflops(name, precision, count) for precision in PRECISIONS]
             ours.append(gpu.memory_bandwidth_gbs)
             theirs.append(module.memory_bandwidth_gbs(name, count))
-            assert theirs == pytest.approx(ours, rel=1e-9), (name, count)
+            assert theirs == [x and pytest.approx(x, rel=1e-9) for x in ours], (name, count)
 
 
 def test_it_matches_exactly_or_gives_none(path):

@@ -121,7 +121,7 @@ def test_many_writers_and_odd_host_names_share_a_folder(tmp_path):
         ('{"format": 1, "raw": {"nvml": {"devices": 3}}}', "damaged"),
         ('{"a":' * 100_000, "damaged"),
         ("", "empty"),
-        ("\0" * 4096, "neither a snapshot"),
+        ("\0" * 4096, "Save a machine"),
     ],
     ids=["torn", "newer", "other", "nameless", "words", "wrong shape", "deep", "empty", "zeros"],
 )

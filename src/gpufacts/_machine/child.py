@@ -25,7 +25,12 @@ _PACKAGE_FOLDER = str(Path(__file__).parents[2])
 _WAIT_AFTER_KILL_S = 0.4
 # With -S, -P and no PYTHONPATH, sys.path starts as the standard library alone. The caller's
 # folders come after it, so that a user's string.py cannot hide the real one.
-_START = f"import sys; sys.path += sys.argv[1:]; from {child_main.__name__} import serve; serve()"
+# Python 3.10 has no -P, and starts sys.path with "" for the working folder.
+_FLAGS = "-SP" if sys.version_info >= (3, 11) else "-S"
+_START = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), *sys.argv[1:]]; "
+    f"from {child_main.__name__} import serve; serve()"
+)
 
 
 class ChildError(GpuFactsError):
@@ -162,7 +167,7 @@ def _start() -> subprocess.Popen[Any]:
     }
     if python := _interpreter():
         folders = [folder for folder in sys.path if folder and isinstance(folder, str)]
-        command = [python, "-SP", "-Wignore", "-c", _START, *folders, _PACKAGE_FOLDER]
+        command = [python, _FLAGS, "-Wignore", "-c", _START, *folders, _PACKAGE_FOLDER]
         return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": ""}, **options)
     if sys.platform == "win32":
         raise ChildError("this program has no Python interpreter to run it in")

@@ -188,7 +188,8 @@ class _FileReader:
                     ):
                         shutil.copyfileobj(packed, copy, _COPY_BYTES)
                         inner = prefix + member.filename
-                        yield from self.read(copy, inner, depth=depth, prefix=f"{inner}/")
+                        # Before Python 3.11 only the file inside says that it is seekable.
+                        yield from self.read(copy._file, inner, depth=depth, prefix=f"{inner}/")
         except InputError:
             raise
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
