@@ -84,7 +84,7 @@ def search(
     chosen = _chosen_columns(columns or ())
     shown = chosen or _usual_columns(keys)
     options = {"generation": generation, "segment": segment, "sort": sort, "limit": limit}
-    arguments = [*sorted(words_of(words)), *conditions, *(["--ascending"] if ascending else [])]
+    arguments = [*words.split(), *conditions, *(["--ascending"] if ascending else [])]
     arguments += [f"--{option}={value}" for option, value in options.items() if value]
     return SearchResult(gpus[:limit], shown, bool(chosen), arguments)
 

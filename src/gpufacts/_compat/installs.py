@@ -103,7 +103,8 @@ def environment_at(path: Path) -> Environment | None:
 def installs_named(name: str) -> list[Install]:
     """A distribution of the running Python, or those that provide a module of that name."""
     with suppress(metadata.PackageNotFoundError, ValueError):
-        return [_python_install(metadata.distribution(name))]
+        # Python 3.10 finds some distribution for an empty name.
+        return [_python_install(metadata.distribution(name))] if name else []
     if not name.isidentifier():
         return []
     # packages_distributions() would parse every file list of the environment.

@@ -15,14 +15,14 @@ _MODULE = '''\
 # Written by gpufacts {version} (MIT license). Do not edit. To renew it, run:
 #     pip install -U gpufacts
 #     {command}
-# ruff: noqa: E501
+# flake8: noqa
+# fmt: off
 """NVIDIA GPUs' dense peaks and memory bandwidths, by the exact name that the driver prints.
 
 The figures are at the rated boost clock, which a laptop may be far from. Pass `sm_count`: it tells
 apart products that share a name, and keeps a MIG slice from being taken for the whole GPU.
 """
 
-# fmt: off
 _PRECISIONS = {precisions}
 _DTYPES = {{
     "float64": "fp64", "float32": "fp32", "tfloat32": "tf32", "float16": "fp16", "bfloat16": "bf16",
@@ -32,12 +32,11 @@ _DTYPES = {{
 # A name's first row holds where the SM count is not given.
 _GPUS: "dict[str, list[tuple[float, ...]]]" = {{
 {rows}}}
-# fmt: on
 
 
 def peak_tflops(name: str, precision: object, sm_count: "int | None" = None) -> "float | None":
     """The dense peak for a precision such as "bf16" or torch.bfloat16, or None."""
-    key = str(precision).lower().removeprefix("torch.")
+    key = str(precision).lower().replace("torch.", "")
     key = _DTYPES.get(key, key)
     return _figure(name, sm_count, 2 + _PRECISIONS.index(key)) if key in _PRECISIONS else None
 
