@@ -18,8 +18,10 @@ test: .venv/test
 # Other Pythons run the tests that need no browser, cluster or compiler from NVIDIA.
 test-oldest test-newest: test-%: .venv/%/ready
 	CI= PATH="$(CURDIR)/.venv/$*/bin:$$PATH" .venv/$*/bin/pytest -q -r fE -n auto --dist loadfile \
-		-k "not slurm" --ignore-glob "*/test_page.py" --ignore tests/tools \
-		--ignore tests/cli/test_docs.py --ignore tests/cli/test_cluster.py
+		-k "not (slurm or test_page or test_real_binaries or test_real_compilers or test_docs or test_cluster.py $(LEFT_OUT))" \
+		--ignore tests/tools --ignore tests/measure
+# The oldest nvidia-ml-py lacks some health queries, whose rules are then reported as not checked.
+test-oldest: LEFT_OUT = or each_fault_is_found or sound_machine or real_h100s_replies
 
 lint: .venv/test
 	$(BIN)/pip install -q --group lint

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from gpufacts._catalog.pci import pci_entries
+from gpufacts._catalog.pci import names_by_device
 from gpufacts._catalog.products import Product, products
 from gpufacts._catalog.tables import listed
 from gpufacts._catalog.words import words_of
@@ -67,7 +67,7 @@ def _shared_names() -> frozenset[str]:
 
 @cache
 def _table() -> dict[str, tuple[str, ...]]:
-    of_device = {f"{entry.id.device:04x}": entry.names for entry in pci_entries()}
+    of_device = names_by_device()
     claimed = {name for product in products() for name in _listed_names(product)}
     table = {}
     for product in products():

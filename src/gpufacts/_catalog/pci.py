@@ -46,13 +46,19 @@ def pci_entry(id: PciId) -> PciEntry:
 @cache
 def pci_entries() -> Iterable[PciEntry]:
     """Every listed device ID, in ascending order."""
+    names = names_by_device()
+    return tuple(
+        _entry(PciId(device=int(row[0], 16)), row, names.get(row[0], ())) for row in _rows(_DEVICES)
+    )
+
+
+def names_by_device() -> dict[str, tuple[str, ...]]:
+    """The names that drivers print for physical products, by the device ID's four hex digits."""
     names: dict[str, tuple[str, ...]] = {}
     for device, kind, name, _ in _rows(_NAMES):
         if kind == "product":
             names[device] = (*names.get(device, ()), name)
-    return tuple(
-        _entry(PciId(device=int(row[0], 16)), row, names.get(row[0], ())) for row in _rows(_DEVICES)
-    )
+    return names
 
 
 @lru_cache(maxsize=256)
