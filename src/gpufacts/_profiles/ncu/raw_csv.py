@@ -1,6 +1,7 @@
 """Nsight Compute's CSV: the raw page, with a launch to a row, and the GUI's export."""
 
 import re
+import sys
 from array import array
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -13,8 +14,10 @@ from gpufacts._profiles.ncu.heading import HEADING_COLUMNS, launch_heading
 from gpufacts._profiles.text.headers import Rows, TableHeader
 from gpufacts._profiles.text.source import ProfileText
 
+# A repeat that never backtracks matches the same here, and faster. Python 3.10 has none.
+_ANY = "*+" if sys.version_info >= (3, 11) else "*"
 # A cell's text between its quotes, in which a quote is doubled.
-_QUOTED_TEXT = '[^"]*(?:""[^"]*)*'
+_QUOTED_TEXT = f'[^"]{_ANY}(?:""[^"]{_ANY}){_ANY}'
 
 
 def read_wide(source: ProfileText, header: TableHeader, rows: Rows) -> MetricTable:
@@ -47,9 +50,9 @@ class _RowReader:
         heading_at = [without_units.find(*titles) for titles in HEADING_COLUMNS]
         metrics = list(map(column_name, names, units))
         metric_at = [at for at, metric in enumerate(metrics) if metric and at not in heading_at]
-        groups = dict.fromkeys(metric_at, '([^"]*)') | {header.at("id"): r"(\d+)"}
+        groups = dict.fromkeys(metric_at, f'([^"]{_ANY})') | {header.at("id"): r"(\d+)"}
         groups |= {at: f"({_QUOTED_TEXT})" for at in heading_at if at is not None}
-        row = '","'.join(groups.get(at, '[^"]*') for at in range(len(names)))
+        row = '","'.join(groups.get(at, f'[^"]{_ANY}') for at in range(len(names)))
         self._quoted_row = re.compile(f'"{row}"')
         self._builder = builder
         self._metrics = [(metrics[at], units[at]) for at in metric_at]
