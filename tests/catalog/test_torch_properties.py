@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ from support.facts import readings
 import gpufacts
 from gpufacts import UnknownFigureError, UnknownGpuError, find_gpu, find_gpus, lookup, peak_tflops
 
+PROFILE = Path(__file__).parents[2] / "examples" / "h100-kernels.csv"
 DEVICES = [
     device
     for device in readings("device_readings") + readings("owner_readings")
@@ -150,5 +152,6 @@ def test_a_pair_is_a_compute_capability():
     assert lookup((9, 0)) == find_gpu((9, 0)) == lookup("sm_90")
     assert [gpu.name for gpu in find_gpus([(8, 0), (12, 0)])] == ["sm_80", "sm_120"]
     assert gpufacts.occupancy((8, 9), threads=256, registers=32).blocks_per_sm == 6
+    assert gpufacts.roofline(PROFILE, gpu=(9, 0)).kernels
     with pytest.raises(UnknownGpuError, match="not in the table"):
         find_gpu((14, 0))

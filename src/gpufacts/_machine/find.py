@@ -73,7 +73,7 @@ class NamedGpu(NamedTuple):
 
 def named_gpus(specs: GpuSpecs) -> list[NamedGpu]:
     """Every GPU that one argument, or a list of them, stands for. There is at least one."""
-    if is_device_properties(specs) or _is_capability(specs):
+    if is_device_properties(specs) or is_capability(specs):
         return _read_spec(specs)
     if not isinstance(specs, Iterable) or isinstance(specs, str | bytes):
         return _read_spec(specs)
@@ -118,7 +118,7 @@ def find_gpu(gpu: GpuSpec = None) -> Gpu:
     raise AmbiguousGpuError(f"{message}: {_listing(gpus)}.", names)
 
 
-def _is_capability(spec: object) -> TypeGuard[tuple[int, int]]:
+def is_capability(spec: object) -> TypeGuard[tuple[int, int]]:
     """A tuple such as (9, 0) is a compute capability, and any list or (0, 1) is device indexes."""
     if not is_pair(spec):
         return False

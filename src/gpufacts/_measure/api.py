@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpufacts._core.errors import InputError, NoGpuError
 from gpufacts._core.frozen import FrozenMap
 from gpufacts._core.gpu import Gpu
-from gpufacts._machine.api import this_machine
+from gpufacts._machine.api import machine_to_measure
 from gpufacts._machine.find import find_gpus
 from gpufacts._machine.result import Machine
 from gpufacts._measure.benchmarks import (
@@ -53,9 +53,10 @@ def measure_ceilings(
         benchmarks += SWEEPS
     if sustain_s is not None:
         benchmarks.append(sustained(sustain_s))
-    if memtest and MEMTEST not in benchmarks:
-        benchmarks.append(MEMTEST)
-    machine = this_machine(refresh=True)
+    if memtest or MEMTEST in benchmarks:
+        # It comes last, since a CUDA error that it excuses can still spoil the context.
+        benchmarks = [*(other for other in benchmarks if other != MEMTEST), MEMTEST]
+    machine = machine_to_measure()
     results = Runner(
         _select_gpus(machine, gpu),
         benchmarks,

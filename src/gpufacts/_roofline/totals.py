@@ -102,7 +102,7 @@ def _sums(launches: Sequence[Launch], counts: Sequence[int]) -> tuple[dict[str, 
 def _in_common(launches: Sequence[Launch]) -> dict[str, Any]:
     """The fields that describe the kernel, where its launches agree on them."""
     fields: dict[str, Any] = {}
-    for field in ("name", "detail", *SHAPE):
+    for field in ("name", "detail", "bytes_spread", *SHAPE):
         values = set(_column(launches, field))
         fields[field] = values.pop() if len(values) == 1 else None
     used = set(_column(launches, "used_tensor_cores"))
@@ -111,6 +111,7 @@ def _in_common(launches: Sequence[Launch]) -> dict[str, Any]:
         "used_tensor_cores": None if is_open else True in used,
         "nvtx_ranges": _shared_ranges(launches),
         "bytes_source": launches[0].bytes_source,
+        "l1_lacks_bulk_copies": any(_column(launches, "l1_lacks_bulk_copies")),
         "mostly_reads": launches[0].mostly_reads,
         "uncounted_reason": next(filter(None, _column(launches, "uncounted_reason")), None),
     }

@@ -40,6 +40,11 @@ def roof_times(counts: Launch, finder: RoofFinder, mode: RooflineMode) -> dict[s
     for level, moved in traffic.items():
         if moved:
             times[level] = _memory_time(level, moved, counts, finder)
+    if mode == "flop" and counts.l1_lacks_bulk_copies and "l1" in times:
+        # The uncounted bulk copies are part of the traffic of the next level down.
+        most = traffic["l1"] + traffic.get("l2", traffic.get("dram", math.inf))
+        longest = _memory_time("l1", most, counts, finder).longest_s
+        times["l1"] = times["l1"]._replace(longest_s=longest)
     return times
 
 
@@ -123,6 +128,8 @@ def _allow_for_fp16_accumulation(
 def _memory_time(level: str, moved: float, counts: Launch, finder: RoofFinder) -> RoofTime:
     roof = finder.at(level, counts)
     time = _time(moved, roof, counts.bytes_accuracy)
+    if counts.bytes_spread:
+        time = time._replace(longest_s=_time(moved * counts.bytes_spread, roof).longest_s)
     if level == "l2" and roof and roof.origin == "measured" and finder.overcounts_l2(counts):
         time = time._replace(shortest_s=time.shortest_s / _MOST_L2_OVERCOUNT)
     if roof is None and level != "dram":
