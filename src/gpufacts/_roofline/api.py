@@ -10,7 +10,7 @@ from gpufacts._core.estimate import Accuracy
 from gpufacts._core.files import StrPath
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.peaks import as_number, precision_name
-from gpufacts._machine.find import GpuSpec, find_gpu, find_gpus
+from gpufacts._machine.find import GpuSpec, find_gpu, find_gpus, is_capability
 from gpufacts._profiles.launch import LEVELS, BytesSource, Launch, Profile
 from gpufacts._roofline.analysis import analyse, roofs_alone
 from gpufacts._roofline.result import Roofline
@@ -61,7 +61,11 @@ def roofline(
     if top is not None and not (isinstance(top, int) and top >= 1):
         raise InputError(f"top is a count of 1 or more, not {top!r}.")
     precision = None if precision is None else precision_name(precision)
-    several = [gpu] if isinstance(gpu, str) or not isinstance(gpu, Sequence) else gpu
+    several = (
+        [gpu]
+        if is_capability(gpu) or isinstance(gpu, str) or not isinstance(gpu, Sequence)
+        else gpu
+    )
     specs = [spec for spec in several if spec is not None]
     if source is None:
         if baseline is not None or kernel or nvtx or top or per_launch:

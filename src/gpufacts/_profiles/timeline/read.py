@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import TypeVar
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
@@ -35,11 +35,8 @@ _MOST_CLOCK_SKEW_S = 1.0
 _LEAST_SHARE_OF_WORK = 0.02
 
 
-class _FileRead(NamedTuple, Generic[Summary]):
-    # None if the file has no kernel.
-    recording: Recording | None
-    summaries: list[Summary]
-    skipped: SkippedInput
+# A file's recording, or None if it has no kernel; its summaries; and what was left out.
+_FileRead = tuple[Recording | None, list[Summary], SkippedInput]
 
 
 def read_run_files(
@@ -122,7 +119,7 @@ def _summarised(
 ) -> _FileRead[Summary]:
     timelines = [timeline for timeline in recorded if timeline.kernels]
     if not timelines:
-        return _FileRead(None, [], SkippedInput())
+        return None, [], SkippedInput()
     timelines, stray_kernels = _without_strays(timelines)
     summaries = []
     for timeline in timelines:
@@ -148,7 +145,7 @@ def _summarised(
         lost_kernels=sum(_lost_kernels(host, timelines) for host in processes.values()),
         stray_kernels=stray_kernels,
     )
-    return _FileRead(recording, summaries, skipped)
+    return recording, summaries, skipped
 
 
 def _without_strays(timelines: list[Timeline]) -> tuple[list[Timeline], int]:
