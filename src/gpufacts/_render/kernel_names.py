@@ -17,18 +17,18 @@ _MOST_DETAILS = 5
 
 _PREAMBLE = re.compile(r"^(?:void |std::enable_if<.*?>::type )")
 _UNNAMED_NAMESPACE = re.compile(r"\(anonymous namespace\)::|<?unnamed>::")
-_FUNCTION = re.compile(r"(?:\w++::)*+([A-Za-z_]\w*+)(?=[<(])")
+_FUNCTION = re.compile(r"(?:\w+::)*([A-Za-z_]\w*)(?=[<(])")
 # These mark C++ parameters. A typed label, such as "attention(causal)", has none of them.
 _CPP_PARAMETERS = re.compile(
     r"\(\)|[*&<]|::|\b(?:int|float|double|long|bool|char|unsigned|void|T\d)\b"
     r"|\w(?:Params|Args|Elem|_t)\b"
 )
-_CAST = re.compile(r"(?:\([\w: ]++\)|\b\w++=)(?=-?\d)")
+_CAST = re.compile(r"(?:\([\w: ]+\)|\b\w+=)(?=-?\d)")
 # A launcher's data, which is no clue to its work: plain pointers, and Thrust's.
-_POINTER = re.compile(r"\b[\w:]++(?: const)? ?\*|_ptr<[^<>]*+(?:<[^<>]*+>)? ?>")
+_POINTER = re.compile(r"\b[\w:]+(?: const)? ?\*|_ptr<[^<>]*(?:<[^<>]*>)? ?>")
 # A lambda is known by the function around it, and each of Thrust's `functor`s by its namespace.
 _NAMELESS = re.compile(r"::(?=[{\[]|functor<)")
-_WORD = re.compile(r"(?:\w++::)*+(?:unsigned |signed )?(-?\d++(?=[ul]+\b)|-?\w++)\w*+")
+_WORD = re.compile(r"(?:\w+::)*(?!\w+::)(?:unsigned |signed )?(-?\d+(?=[ul]+\b)|-?\w+)\w*")
 _WORD_PART = re.compile(r"[A-Z]*[^\W_A-Z]+|[A-Z]+")
 _MANGLED_PART = re.compile(r"(?:L[a-z]|E)(\d+)E(?![a-z])|S[0-9A-Z]?_|T\d?_|(\d{1,3})(?=[A-Za-z_])")
 _TILE = re.compile(
