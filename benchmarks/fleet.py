@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.harness import Case, gpufacts_command
-from gpufacts._fleet.api import fleet
+from gpufacts._health.fleet.api import fleet
 from gpufacts._machine.api import load_machine, save_snapshot
 from gpufacts._machine.resolve.machine import interpret
 from gpufacts._machine.result import Machine

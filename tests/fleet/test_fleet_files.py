@@ -16,7 +16,7 @@ from support.fleets import eight, figures, varied, write_nodes, write_snapshot
 from support.standin_machines import H100, SOUND_H100
 
 from gpufacts import fleet, load_machine
-from gpufacts._fleet.views.text import host_list
+from gpufacts._health.fleet.views.text import host_list
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "fleet"
 

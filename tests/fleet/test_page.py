@@ -6,7 +6,7 @@ from support.fleets import figures, varied, write_nodes, write_snapshot
 from support.standin_machines import H100, SOUND_H100
 
 from gpufacts import fleet
-from gpufacts._fleet.views.page import fleet_page
+from gpufacts._health.fleet.views.page import fleet_page
 
 
 @pytest.mark.parametrize("watts", [(400, 700), (700, 400)])

@@ -4,10 +4,10 @@ import click
 
 from gpufacts._core.files import check_outputs
 from gpufacts._core.workers import worker_count
-from gpufacts._fleet.api import fleet
-from gpufacts._fleet.result import Fleet
-from gpufacts._fleet.views.data import fleet_csv
-from gpufacts._fleet.views.text import remarks
+from gpufacts._health.fleet.api import fleet
+from gpufacts._health.fleet.result import Fleet
+from gpufacts._health.fleet.views.data import fleet_csv
+from gpufacts._health.fleet.views.text import remarks
 from gpufacts.cli.common import NEGATIVE_VERDICT, json_option, progress, show_result, tell
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from gpufacts._core.findings import HealthFinding, Severity
-from gpufacts._fleet.machines import PARTIAL_FILE, FleetGpu, FleetMachine
-from gpufacts._fleet.result import FleetFinding, FleetGroup, NotChecked
+from gpufacts._health.fleet.machines import PARTIAL_FILE, FleetGpu, FleetMachine
+from gpufacts._health.fleet.result import FleetFinding, FleetGroup, NotChecked
 
 
 def problem_findings(machines: Sequence[FleetMachine]) -> Iterator[FleetFinding]:

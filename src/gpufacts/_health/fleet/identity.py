@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from gpufacts._fleet.machines import FleetMachine
+from gpufacts._health.fleet.machines import FleetMachine
 
 Item = TypeVar("Item")
 # The files of one machine.

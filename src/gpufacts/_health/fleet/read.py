@@ -7,8 +7,8 @@ from pathlib import PurePath
 from gpufacts._core.errors import GpuFactsError, InputError
 from gpufacts._core.files import file_identity, is_report
 from gpufacts._core.workers import process_pool, worker_count
-from gpufacts._fleet.machines import FleetMachine, fleet_machine
-from gpufacts._fleet.result import UnreadableFile
+from gpufacts._health.fleet.machines import FleetMachine, fleet_machine
+from gpufacts._health.fleet.result import UnreadableFile
 from gpufacts._machine.api import load_machines
 from gpufacts._machine.folders import SAVED_ENDINGS, Unlisted, files_in
 from gpufacts._machine.result import Machine

@@ -6,18 +6,18 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpufacts._core.errors import GpuFactsError
-from gpufacts._fleet.changes import find_changes, latest_state
-from gpufacts._fleet.differences import find_differences, tally_settings
-from gpufacts._fleet.grouping import group_machines
-from gpufacts._fleet.health import find_not_checked, health_findings, problem_findings
-from gpufacts._fleet.identity import (
+from gpufacts._health.fleet.changes import find_changes, latest_state
+from gpufacts._health.fleet.differences import find_differences, tally_settings
+from gpufacts._health.fleet.grouping import group_machines
+from gpufacts._health.fleet.health import find_not_checked, health_findings, problem_findings
+from gpufacts._health.fleet.identity import (
     files_by_machine,
     repeated_uuids,
     sharing_gpus,
     sharing_hostnames,
 )
-from gpufacts._fleet.machines import CAPACITIES, PARTIAL_FILE, FleetGpu, FleetMachine
-from gpufacts._fleet.result import (
+from gpufacts._health.fleet.machines import CAPACITIES, PARTIAL_FILE, FleetGpu, FleetMachine
+from gpufacts._health.fleet.result import (
     Fleet,
     FleetFinding,
     FleetGroup,
@@ -25,7 +25,7 @@ from gpufacts._fleet.result import (
     MachineHistory,
     UnreadableFile,
 )
-from gpufacts._fleet.speeds import find_distributions, find_slow_gpus
+from gpufacts._health.fleet.speeds import find_distributions, find_slow_gpus
 from gpufacts._render.text import some_of
 from gpufacts._targets.api import targets
 from gpufacts._targets.result import Targets

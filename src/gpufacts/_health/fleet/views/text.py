@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from gpufacts._fleet.machines import TOTALLED_PRECISIONS, FleetGpu
-from gpufacts._fleet.result import Fleet, FleetFinding, FleetGroup, FleetTotal
+from gpufacts._health.fleet.machines import TOTALLED_PRECISIONS, FleetGpu
+from gpufacts._health.fleet.result import Fleet, FleetFinding, FleetGroup, FleetTotal
 from gpufacts._render.text import UNKNOWN, counted, number, paragraph, plural, sections, table
 
 # More names than this are written as Slurm's ranges.

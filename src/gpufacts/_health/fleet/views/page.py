@@ -3,10 +3,10 @@
 from collections import defaultdict
 from typing import Any
 
-from gpufacts._fleet.figures import figure_text as figure
-from gpufacts._fleet.result import Distribution, Fleet, FleetGroup
-from gpufacts._fleet.speeds import has_outliers
-from gpufacts._fleet.views import text
+from gpufacts._health.fleet.figures import figure_text as figure
+from gpufacts._health.fleet.result import Distribution, Fleet, FleetGroup
+from gpufacts._health.fleet.speeds import has_outliers
+from gpufacts._health.fleet.views import text
 from gpufacts._render.page import Cell, PageTable, render_page
 from gpufacts._render.text import UNKNOWN, counted
 

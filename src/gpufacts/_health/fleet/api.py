@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
-from gpufacts._fleet.compare import compare
-from gpufacts._fleet.machines import FleetMachine
-from gpufacts._fleet.read import read_fleet
-from gpufacts._fleet.result import Fleet, UnreadableFile
+from gpufacts._health.fleet.compare import compare
+from gpufacts._health.fleet.machines import FleetMachine
+from gpufacts._health.fleet.read import read_fleet
+from gpufacts._health.fleet.result import Fleet, UnreadableFile
 from gpufacts._machine.result import Machine
 from gpufacts._targets.toolkits import CudaVersion, toolkits_named
 

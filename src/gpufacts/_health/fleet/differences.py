@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpufacts._fleet.machines import FleetGpu, FleetMachine
-from gpufacts._fleet.result import FleetFinding, SettingTally, SettingValue, models_text
-from gpufacts._fleet.settings import DRIVER, MODEL, SETTINGS, SettingRule
+from gpufacts._health.fleet.machines import FleetGpu, FleetMachine
+from gpufacts._health.fleet.result import FleetFinding, SettingTally, SettingValue, models_text
+from gpufacts._health.fleet.settings import DRIVER, MODEL, SETTINGS, SettingRule
 
 
 class _Reading(NamedTuple):

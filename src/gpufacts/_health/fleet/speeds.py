@@ -4,9 +4,9 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from gpufacts._fleet.figures import ComparedTest
-from gpufacts._fleet.machines import FleetMachine
-from gpufacts._fleet.result import Distribution, FleetFinding
+from gpufacts._health.fleet.figures import ComparedTest
+from gpufacts._health.fleet.machines import FleetMachine
+from gpufacts._health.fleet.result import Distribution, FleetFinding
 
 # Where this share of a group is low in a test, its GPUs are not listed one by one.
 _NEARLY_ALL = 0.9

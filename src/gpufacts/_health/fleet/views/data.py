@@ -4,9 +4,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gpufacts._core.jsonform import json_document
-from gpufacts._fleet.machines import TOTALLED_PRECISIONS, FleetGpu
-from gpufacts._fleet.result import Distribution, Fleet, FleetFinding, FleetGroup, MachineChange
-from gpufacts._fleet.settings import SETTINGS
+from gpufacts._health.fleet.machines import TOTALLED_PRECISIONS, FleetGpu
+from gpufacts._health.fleet.result import (
+    Distribution,
+    Fleet,
+    FleetFinding,
+    FleetGroup,
+    MachineChange,
+)
+from gpufacts._health.fleet.settings import SETTINGS
 from gpufacts._render.text import csv_text
 
 _MACHINE_COLUMNS = ("machine", "file", "group", "stands_out", "driver_version")

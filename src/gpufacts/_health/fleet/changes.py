@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from gpufacts._fleet.machines import FleetGpu, FleetMachine
-from gpufacts._fleet.result import MachineChange, MachineHistory
-from gpufacts._fleet.settings import DRIVER, MODEL, SETTINGS
+from gpufacts._health.fleet.machines import FleetGpu, FleetMachine
+from gpufacts._health.fleet.result import MachineChange, MachineHistory
+from gpufacts._health.fleet.settings import DRIVER, MODEL, SETTINGS
 
 
 def find_changes(before: FleetMachine, after: FleetMachine) -> MachineHistory:

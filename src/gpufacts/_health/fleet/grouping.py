@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpufacts._fleet.identity import natural_order
-from gpufacts._fleet.machines import FleetMachine
+from gpufacts._health.fleet.identity import natural_order
+from gpufacts._health.fleet.machines import FleetMachine
 
 # Each GPU model of a machine, and how many of it there are.
 Build = tuple[tuple[str, int], ...]

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from gpufacts._fleet.figures import ComparedTest
-from gpufacts._fleet.machines import FleetGpu, FleetMachine
+from gpufacts._health.fleet.figures import ComparedTest
+from gpufacts._health.fleet.machines import FleetGpu, FleetMachine
 from gpufacts._render.result import Result
 from gpufacts._targets.result import Targets
 
@@ -231,7 +231,7 @@ class Fleet(Result):
         return all(machine.is_checked for machine in self.machines) or None
 
     def __str__(self) -> str:
-        from gpufacts._fleet.views.text import fleet_text
+        from gpufacts._health.fleet.views.text import fleet_text
 
         return fleet_text(self)
 
@@ -243,17 +243,17 @@ class Fleet(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """What `gpufacts fleet --json` prints."""
-        from gpufacts._fleet.views.data import fleet_json
+        from gpufacts._health.fleet.views.data import fleet_json
 
         return fleet_json(self)
 
     def _content(self, form: str) -> str | bytes | Iterable[str]:
         if form == "html":
-            from gpufacts._fleet.views.page import fleet_page
+            from gpufacts._health.fleet.views.page import fleet_page
 
             return fleet_page(self)
         if form == "csv":
-            from gpufacts._fleet.views.data import fleet_csv
+            from gpufacts._health.fleet.views.data import fleet_csv
 
             return fleet_csv(self)
         return super()._content(form)

@@ -10,8 +10,8 @@ from gpufacts._core.errors import UnknownFigureError, UnsupportedPrecisionError
 from gpufacts._core.findings import HealthFinding, UncheckedRule
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.version import Version
-from gpufacts._fleet.figures import GpuFigures, figures_of, model_of
-from gpufacts._fleet.settings import settings_of
+from gpufacts._health.fleet.figures import GpuFigures, figures_of, model_of
+from gpufacts._health.fleet.settings import settings_of
 from gpufacts._machine.problems import Problem
 from gpufacts._machine.result import Machine, is_seen_by_driver
 
