@@ -65,16 +65,14 @@ from gpufacts._health.fleet.machines import FleetGpu as FleetGpu
 from gpufacts._health.fleet.machines import FleetMachine as FleetMachine
 from gpufacts._health.fleet.result import Distribution as Distribution
 from gpufacts._health.fleet.result import Fleet as Fleet
-from gpufacts._health.fleet.result import FleetFinding as FleetFinding
 from gpufacts._health.fleet.result import FleetGroup as FleetGroup
 from gpufacts._health.fleet.result import FleetTotal as FleetTotal
 from gpufacts._health.fleet.result import MachineChange as MachineChange
 from gpufacts._health.fleet.result import MachineHistory as MachineHistory
-from gpufacts._health.fleet.result import NotChecked as NotChecked
 from gpufacts._health.fleet.result import SettingTally as SettingTally
 from gpufacts._health.fleet.result import SettingValue as SettingValue
-from gpufacts._health.fleet.result import UnreadableFile as UnreadableFile
 from gpufacts._health.result import HealthReport as HealthReport
+from gpufacts._health.result import UnreadableFile as UnreadableFile
 from gpufacts._info.api import info as info
 from gpufacts._info.result import GpuInfo as GpuInfo
 from gpufacts._machine.api import devices as devices

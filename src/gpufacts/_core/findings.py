@@ -1,10 +1,12 @@
-"""What the checks found on one machine."""
+"""What the health checks and the comparison of peers found."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
-# A fault takes a machine out of service, and a warning does not.
-Severity = Literal["fault", "warning"]
+# A fault takes a machine out of service, and a warning does not. A difference is a lead that
+# `fleet` found by comparing the machine with its peers or with its own past.
+Severity = Literal["fault", "warning", "difference"]
 # The next step. "inspect" is for a cause outside the GPU, such as cooling, power or software.
 HealthAction = Literal["reset", "reboot", "reseat", "return", "inspect", "none"]
 # The worst result. "passed" covers the checks that could be made, and "not checked" means none.
@@ -13,9 +15,10 @@ HealthVerdict = Literal["fault", "warning", "not checked", "passed"]
 
 @dataclass(frozen=True, kw_only=True)
 class HealthFinding:
-    """One thing that is wrong. Its text is one line, with the GPU and the cause."""
+    """One thing that is wrong with a machine or a GPU. Its text is the GPU and the cause."""
 
-    # The name of a rule, or the kind of a `Problem`. docs/check.md lists them.
+    # The name of a rule or the kind of a `Problem`, which docs/check.md lists. For a difference it
+    # is gpu_count, model, driver_version, measurement, change, or a setting such as power_limit_w.
     rule: str
     severity: Severity
     # A clause, such as "a row remap is pending".
@@ -23,10 +26,23 @@ class HealthFinding:
     action: HealthAction
     # What to do, as a sentence.
     remedy: str
+    # The machine's name in the report of `check` or `fleet`.
+    machine: str | None = None
     # The GPU's index in nvidia-smi. This and the next two are None for the machine as a whole.
     gpu_index: int | None = None
     uuid: str | None = None
     pci_address: str | None = None
+    # For a difference, the key of the measurement or of what changed.
+    subject: str | None = None
+    # For a difference, the count, setting or figure that the machine has.
+    value: object = None
+    # What its peers have, or what it had before. None where there is no majority.
+    expected: object = None
+
+    @property
+    def kind(self) -> str:
+        """Either "fault" or "warning" or, for a difference, its rule."""
+        return self.rule if self.severity == "difference" else self.severity
 
     def __str__(self) -> str:
         if self.gpu_index is None:
@@ -39,12 +55,15 @@ class HealthFinding:
 class UncheckedRule:
     """A check that could not be made, and why."""
 
+    # In a fleet it can also be speed, peers, or the key of a test that was inconclusive.
     rule: str
     # What the rule looks at, in words.
     title: str
     reason: str
     # The GPUs that it was not made on, by nvidia-smi's index. Empty means all.
     gpu_indices: tuple[int, ...] = ()
+    # In a fleet, the names of the machines that it was not made on.
+    machines: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +79,10 @@ class MachineHealth:
     # The rules that were checked on every GPU to which they apply, and found nothing.
     passed: tuple[str, ...]
     not_checked: tuple[UncheckedRule, ...]
+    # The rules that the caller chose to ignore. They are in none of the three fields above.
+    ignored: tuple[str, ...] = ()
+    # From `check`: each GPU's gpu_index, uuid and pci_address, with its counts of errors.
+    error_counts: tuple[Mapping[str, object], ...] = field(default=(), hash=False)
 
     @property
     def faults(self) -> tuple[HealthFinding, ...]:
@@ -70,5 +93,5 @@ class MachineHealth:
     def verdict(self) -> HealthVerdict:
         """The worst that was found."""
         if self.findings:
-            return self.findings[0].severity
+            return "fault" if self.faults else "warning"
         return "passed" if self.passed else "not checked"

@@ -1,1 +1,1 @@
-"""Passive health checks. The rules judge replies and logs that `_machine` has collected."""
+"""Passive health checks of what `_machine` has collected, and the comparison of peers."""

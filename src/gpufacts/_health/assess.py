@@ -1,7 +1,8 @@
 """Applies every rule to every GPU of a machine."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from gpufacts._core.driver_errors import (
     NVML_NO_PERMISSION,
@@ -13,34 +14,42 @@ from gpufacts._core.findings import HealthFinding, MachineHealth, UncheckedRule
 from gpufacts._core.gpu import Gpu
 from gpufacts._health.rules.subject import Failed, Subject, Unchecked
 from gpufacts._health.rules.table import REMEDIES, RULES, Rule
-from gpufacts._health.xids import HARDWARE_RULE, PROGRAM_RULE, log_findings
+from gpufacts._health.xids import HARDWARE_RULE, log_findings
 from gpufacts._machine.kernel_log import KernelLog
+from gpufacts._machine.result import Machine, is_seen_by_driver
 from gpufacts._machine.state import GpuState
-from gpufacts._render.text import counted
+
+# A rule's name and a GPU's index.
+RuleOnGpu = tuple[str, int | None]
 
 GPU_COUNT_RULE = "gpu_count"
+# This problem says what a file lacks, and not what is wrong with a machine.
+PARTIAL_FILE = "partial_output"
 TITLES = {
     **{rule.name: rule.title for rule in RULES},
     HARDWARE_RULE: "Xid errors",
     GPU_COUNT_RULE: "the number of GPUs",
 }
 _NO_GPU_READ = UncheckedRule(rule="gpu_state", title="the GPUs' state", reason="no GPU was read")
+_MAY_PASS = (
+    "This can pass by itself, and is a fault if `gpufacts check` on the machine sees it last."
+)
 
 
-def assess(
-    *,
-    name: str | None,
-    gpus: Sequence[Gpu],
-    states: Iterable[GpuState],
-    kernel_log: KernelLog,
-    problems: Sequence[HealthFinding],
-) -> MachineHealth:
-    """`gpus` are the physical ones that answered."""
+def machine_health(machine: Machine) -> MachineHealth:
+    problems = [problem.as_finding() for problem in machine.problems]
+    health = assess(subjects_of(machine.gpus, machine.states), machine.kernel_log, problems)
+    return replace(health, name=machine.hostname or machine.file)
+
+
+def subjects_of(listed: Iterable[Gpu], states: Iterable[GpuState]) -> list[Subject]:
+    """Return the physical GPUs that the driver sees, in nvidia-smi's order."""
+    gpus = [gpu for gpu in listed if not _is_slice(gpu) and is_seen_by_driver(gpu)]
     by_index = {state.gpu_index: state for state in states}
     indices = [gpu.attributes.get("nvml_index", position) for position, gpu in enumerate(gpus)]
     # Output for GPU 6 alone still shows that there are seven.
     at_least = max([len(gpus), *(index + 1 for index in indices)])
-    subjects = [
+    return [
         Subject(
             gpu=gpu,
             state=by_index.get(index) or GpuState(gpu_index=index),
@@ -49,29 +58,46 @@ def assess(
         )
         for index, gpu in sorted(zip(indices, gpus, strict=True), key=lambda pair: pair[0])
     ]
+
+
+def _is_slice(gpu: Gpu) -> bool:
+    # The parent of a vGPU is only a catalogue entry, and that of a slice is a device.
+    return bool(gpu.parent and (gpu.parent.pci_address or "nvml_index" in gpu.parent.attributes))
+
+
+def assess(
+    subjects: Sequence[Subject],
+    kernel_log: KernelLog,
+    problems: Sequence[HealthFinding],
+    *,
+    since: datetime | None = None,
+    lasting: Collection[RuleOnGpu] = (),
+) -> MachineHealth:
+    """Judge one sample. A transient state is a warning, unless it is among `lasting`."""
     findings: list[HealthFinding] = []
     passed: list[str] = []
     not_checked: list[UncheckedRule] = []
     for rule in RULES:
-        outcomes = [(subject, rule.judge(subject)) for subject in subjects]
-        failed = [
-            _finding(rule, subject, outcome)
-            for subject, outcome in outcomes
+        outcomes = list(map(rule.judge, subjects))
+        kinds = set(outcomes)
+        if kinds <= {"passed", "not applicable"}:
+            passed += [rule.name] if "passed" in kinds else []
+            continue
+        judged = list(zip(subjects, outcomes, strict=True))
+        findings += (
+            _finding(rule, subject, outcome, lasting)
+            for subject, outcome in judged
             if isinstance(outcome, Failed)
-        ]
-        unchecked = list(_unchecked(rule, outcomes))
-        if not (failed or unchecked) and any(outcome == "passed" for _, outcome in outcomes):
-            passed.append(rule.name)
-        findings += failed
-        not_checked += unchecked
-    if not gpus:
+        )
+        not_checked += _unchecked(rule, judged)
+    if not subjects:
         not_checked.append(_NO_GPU_READ)
 
     if reason := kernel_log.missing_reason:
         title = TITLES[HARDWARE_RULE]
         not_checked.append(UncheckedRule(rule=HARDWARE_RULE, title=title, reason=reason))
     else:
-        findings += log_findings(kernel_log, subjects, since=None)
+        findings += log_findings(kernel_log, subjects, since=since)
         if not any(finding.rule == HARDWARE_RULE for finding in findings):
             passed.append(HARDWARE_RULE)
 
@@ -79,26 +105,57 @@ def assess(
     failed_rules = {finding.rule for finding in findings}
     findings[:0] = (problem for problem in problems if problem.rule not in failed_rules)
     return MachineHealth(
-        name=name,
-        gpu_count=sum(not gpu.attributes.get("lost") for gpu in gpus),
-        findings=tuple(sorted(findings, key=lambda finding: finding.severity != "fault")),
+        name=None,
+        gpu_count=sum(not subject.gpu.attributes.get("lost") for subject in subjects),
+        findings=faults_first(map(_with_gpu_in_command, findings)),
         passed=tuple(passed),
         not_checked=tuple(not_checked),
     )
 
 
-def _finding(rule: Rule, subject: Subject, failed: Failed) -> HealthFinding:
+def transient_states(subjects: Sequence[Subject]) -> dict[RuleOnGpu, int]:
+    """Return the states that may pass by themselves, and how long each must last to be a fault."""
+    return {
+        (rule.name, subject.state.gpu_index): outcome.settle_s
+        for rule in RULES
+        for subject in subjects
+        if isinstance(outcome := rule.judge(subject), Failed) and outcome.settle_s
+    }
+
+
+def faults_first(findings: Iterable[HealthFinding]) -> tuple[HealthFinding, ...]:
+    return tuple(sorted(findings, key=lambda finding: finding.severity != "fault"))
+
+
+def _finding(
+    rule: Rule, subject: Subject, failed: Failed, lasting: Collection[RuleOnGpu]
+) -> HealthFinding:
     action = failed.action or rule.action
+    severity, cause = failed.severity or rule.severity, failed.cause
+    remedy = failed.remedy or REMEDIES.get(action, rule.remedy)
+    if failed.settle_s and (rule.name, subject.state.gpu_index) in lasting:
+        cause += f", in every sample for {failed.settle_s} s"
+    elif failed.settle_s:
+        severity, remedy = "warning", f"{_MAY_PASS} {remedy}"
     return HealthFinding(
         rule=rule.name,
-        severity=failed.severity or rule.severity,
-        cause=failed.cause,
+        severity=severity,
+        cause=cause,
         action=action,
-        remedy=REMEDIES.get(action, rule.remedy),
+        remedy=remedy,
         gpu_index=subject.state.gpu_index,
         uuid=subject.gpu.uuid,
         pci_address=subject.gpu.pci_address,
     )
+
+
+def _with_gpu_in_command(finding: HealthFinding) -> HealthFinding:
+    """An index moves when a GPU is lost, and some output has none, so the address comes first."""
+    if " -i INDEX" not in finding.remedy:
+        return finding
+    gpu = finding.pci_address or finding.uuid or finding.gpu_index
+    option = "" if gpu is None else f" -i {gpu}"
+    return replace(finding, remedy=finding.remedy.replace(" -i INDEX", option))
 
 
 def _unchecked(rule: Rule, outcomes: Sequence[tuple[Subject, object]]) -> Iterator[UncheckedRule]:
@@ -120,23 +177,3 @@ def _refusal(state: GpuState, reading: str) -> str | None:
     if code in NVML_UNSUPPORTED:
         return "not supported by this GPU or driver"
     return "it needs root" if code == NVML_NO_PERMISSION else error_text("NVML", code)
-
-
-def with_expected_count(health: MachineHealth, expected: int | None) -> MachineHealth:
-    count = health.gpu_count
-    # With neither a GPU nor a problem, all that was read is a kernel log.
-    rules = {finding.rule for finding in health.findings}
-    is_log = not count and rules <= {HARDWARE_RULE, PROGRAM_RULE}
-    if expected is None or is_log:
-        return health
-    if count == expected:
-        return replace(health, passed=(*health.passed, GPU_COUNT_RULE))
-    wrong = HealthFinding(
-        rule=GPU_COUNT_RULE,
-        severity="fault",
-        cause=f"{counted(count, 'GPU')} found, {expected} expected",
-        action="reboot" if count < expected else "inspect",
-        remedy=REMEDIES["reboot"] if count < expected else "Check which kind of machine this is.",
-    )
-    faults = health.faults
-    return replace(health, findings=(*faults, wrong, *health.findings[len(faults) :]))

@@ -1,23 +1,25 @@
-"""Gathers machines, kernel logs and second samples for the rules of `_health`."""
+"""`check`: samples this machine or reads saved ones, and judges each."""
 
-import os
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
-from gpufacts._health.assess import with_expected_count
-from gpufacts._health.result import HealthReport
+from gpufacts._health.assess import RuleOnGpu, transient_states
+from gpufacts._health.history import judge_series
+from gpufacts._health.identity import Series, group_samples
+from gpufacts._health.policy import Policy, checked_policy
+from gpufacts._health.result import ERROR_COUNTS, HealthReport
+from gpufacts._health.rules.links import FABRIC_SETTLE_S
+from gpufacts._health.samples import Sample, read_samples, sample_of
 from gpufacts._machine.api import this_machine
-from gpufacts._machine.folders import Unlisted, files_in
-from gpufacts._machine.kernel_log import joined_logs
 from gpufacts._machine.result import Machine
-from gpufacts._machine.saved import is_log_alone, read_saved
 
-LONGEST_INTERVAL_S = 3600
+LONGEST_WAIT_S = 3600
+# CUDA does not start until the fabric is up, so this problem passes with that state.
+_NO_FABRIC = "fabric_not_ready"
 
 
 def check(
@@ -25,110 +27,92 @@ def check(
     *,
     expect_gpus: int | None = None,
     interval_s: float | None = None,
+    ignore: str | Iterable[str] = (),
+    since: str | datetime | None = None,
+    timeout_s: float | None = None,
 ) -> HealthReport:
     """Check this machine's GPUs, or those of other machines, with no load and no CUDA context.
 
-    A path is a snapshot, saved nvidia-smi output, a kernel log, or a folder of them. A machine
-    that has other than `expect_gpus` physical GPUs fails. Link errors are judged as rates, which
-    need two samples: two files of one machine or, for this one, a wait of `interval_s`.
+    Args:
+        machine: A `Machine`, a snapshot, saved nvidia-smi output, a kernel log, a folder of such
+            files, or several of these. By default, this machine. It raises only if nothing can be
+            read; other bad files are in `HealthReport.unreadable`.
+        expect_gpus: The number of physical GPUs. Any other number is a fault.
+        interval_s: Take a second sample this much later, to judge link errors as rates.
+        ignore: The names of rules to leave out. The report lists them as ignored.
+        since: Leave out what the kernel logged before this time, such as "2026-07-03 14:00".
+        timeout_s: How long the driver may take to answer before that is a fault.
+
+    Example:
+        report = gpufacts.check(expect_gpus=8, ignore="power_limit")
+        print(report.verdict, report.summary)
     """
-    if expect_gpus is not None and expect_gpus < 1:
-        raise InputError(f"The number of GPUs to expect is 1 or more, not {expect_gpus}.")
+    policy = checked_policy(expect_gpus=expect_gpus, ignore=ignore, since=since)
+    for name, seconds in (("interval", interval_s), ("timeout", timeout_s)):
+        if seconds is not None and not 1 <= seconds <= LONGEST_WAIT_S:
+            raise InputError(f"The {name} is from 1 to {LONGEST_WAIT_S} s, not {seconds:g}.")
     if machine is None:
-        machines, files = [_sample_this_machine(interval_s)], []
-    elif interval_s is not None:
+        return _check_this_machine(policy, interval_s, timeout_s)
+    if interval_s is not None:
         raise InputError("An interval is for this machine. For a saved one, give two files of it.")
-    else:
-        given = [machine] if isinstance(machine, Machine | str | os.PathLike) else machine
-        read = [saved for source in given for saved in _read(source)]
-        if not read:
-            raise InputError("There is nothing to check. Give a machine or a file.")
-        machines = _with_logs(_latest_samples(read), expect_gpus)
-        files = [saved.file for saved in read if saved.file]
-    results = (with_expected_count(latest.health, expect_gpus) for latest in machines)
-    return HealthReport(machines=tuple(results), files=tuple(files))
-
-
-def _sample_this_machine(interval_s: float | None) -> Machine:
-    if interval_s is not None and not 1 <= interval_s <= LONGEST_INTERVAL_S:
-        raise InputError(f"The interval is from 1 to {LONGEST_INTERVAL_S} s, not {interval_s:g}.")
-    start = time.monotonic()
-    first = this_machine(refresh=True)
-    if interval_s is None or not first.states:
-        return first
-    time.sleep(max(start + interval_s - time.monotonic(), 0))
-    elapsed_s = round(time.monotonic() - start, 1)
-    return _with_earlier(this_machine(refresh=True), first, elapsed_s)
-
-
-def _read(source: Machine | StrPath) -> Iterator[Machine]:
-    if isinstance(source, Machine):
-        yield source
-        return
-    path = os.fspath(source)
-    for file in files_in(path) if os.path.isdir(path) else [path]:
-        if isinstance(file, Unlisted):
-            raise InputError(file.reason)
-        yield from read_saved(file)
-
-
-def _latest_samples(machines: Iterable[Machine]) -> list[Machine]:
-    """Files with the same host, the same UUIDs and different times are samples of one machine."""
-    latest: dict[object, Machine] = {}
-    for position, machine in enumerate(machines):
-        uuids = frozenset(gpu.uuid for gpu in machine.gpus if gpu.uuid)
-        key = (machine.hostname, uuids)
-        other = latest.get(key)
-        if uuids and other is None:
-            latest[key] = machine
-        elif other and (seconds := _seconds_between(other, machine)):
-            first, last = (other, machine) if seconds > 0 else (machine, other)
-            latest[key] = _with_earlier(last, first, abs(seconds))
-            # The last sample may be of a kind that shows less, so a sick first one is kept.
-            rechecked = {*last.health.passed, *(finding.rule for finding in last.health.findings)}
-            if any(fault.rule not in rechecked for fault in first.health.faults):
-                latest[position] = first
-        else:
-            latest[position] = machine
-    return list(latest.values())
-
-
-def _seconds_between(first: Machine, last: Machine) -> float | None:
-    # A snapshot's time is UTC and nvidia-smi's is local, and the two cannot be subtracted.
-    with suppress(TypeError, ValueError):
-        start, end = map(datetime.fromisoformat, (first.observed_at or "", last.observed_at or ""))
-        return (end - start).total_seconds()
-    return None
-
-
-def _with_earlier(machine: Machine, earlier: Machine, seconds: float) -> Machine:
-    now, then = _uuids_by_index(machine), _uuids_by_index(earlier)
-    before = {then.get(state.gpu_index): state for state in earlier.states}
-    states = (
-        state.after(before[uuid], seconds)
-        if (uuid := now.get(state.gpu_index)) and uuid in before
-        else state
-        for state in machine.states
-    )
-    return replace(machine, states=tuple(states))
-
-
-def _uuids_by_index(machine: Machine) -> dict[object, str | None]:
-    whole = (gpu for gpu in machine.gpus if not gpu.mig_profile)
-    return {gpu.attributes.get("nvml_index"): gpu.uuid for gpu in whole}
-
-
-def _with_logs(read: list[Machine], expect_gpus: int | None) -> list[Machine]:
-    """Kernel logs that come with exactly one machine are its own. Otherwise each stands alone."""
-    machines = [saved for saved in read if not is_log_alone(saved)]
-    if expect_gpus and not machines:
+    samples, unreadable = read_samples(machine, policy.since)
+    if not samples:
+        reasons = "\n".join(file.reason for file in unreadable[:5])
+        raise InputError(reasons or "There is nothing to check. Give a saved machine or a log.")
+    if expect_gpus and all(sample.is_log for sample in samples):
         raise InputError("A kernel log does not list the GPUs, so they cannot be counted.")
-    if len(machines) != 1:
-        return read
-    # A central syslog also holds the logs of other hosts.
-    hostnames = (None, machines[0].hostname)
-    parts = [saved for saved in read if saved.hostname in hostnames]
-    if len(parts) == 1:
-        return read
-    joined = replace(machines[0], kernel_log=joined_logs(saved.kernel_log for saved in parts))
-    return [joined, *(saved for saved in read if saved.hostname not in hostnames)]
+    return HealthReport(
+        machines=tuple(
+            replace(judge_series(series, policy), error_counts=tuple(_error_counts(series)))
+            for series in group_samples(samples)
+        ),
+        files=tuple(dict.fromkeys(sample.file for sample in samples)),
+        unreadable=unreadable,
+    )
+
+
+def _check_this_machine(
+    policy: Policy, interval_s: float | None, timeout_s: float | None
+) -> HealthReport:
+    start, start_s = datetime.now(UTC), time.monotonic()
+
+    def take_sample() -> Sample:
+        machine = this_machine(refresh=True)
+        sample = sample_of(machine, "this machine", policy.since)
+        # A rate needs more than the whole seconds of a snapshot, from a clock that cannot be set.
+        sample.time = start + timedelta(seconds=time.monotonic() - start_s)
+        return sample
+
+    samples = [take_sample()]
+    if interval_s and samples[0].health.gpu_count:
+        time.sleep(interval_s)
+        samples.append(take_sample())
+    lasting = _transient(samples[-1], policy)
+    waited_s = 0
+    while waited_s < (needed_s := max(lasting.values(), default=0)):
+        # Most states pass at once, so the pauses start short and double.
+        pause_s = min(waited_s + 1, needed_s - waited_s)
+        time.sleep(pause_s)
+        waited_s += pause_s
+        samples.append(take_sample())
+        present = _transient(samples[-1], policy)
+        lasting = {state: seconds for state, seconds in lasting.items() if state in present}
+    for sample in samples[:-1]:
+        sample.problems = tuple(one for one in sample.problems if one.rule != _NO_FABRIC)
+    series = Series(samples, name=samples[-1].hostname or samples[-1].file)
+    health = judge_series(series, policy, lasting)
+    return HealthReport(machines=(replace(health, error_counts=tuple(_error_counts(series))),))
+
+
+def _transient(sample: Sample, policy: Policy) -> dict[RuleOnGpu, int]:
+    """Return the states that may pass by themselves, and how long to wait for each."""
+    states = transient_states(sample.subjects)
+    if any(problem.rule == _NO_FABRIC for problem in sample.problems):
+        states[_NO_FABRIC, None] = FABRIC_SETTLE_S
+    return {state: seconds for state, seconds in states.items() if state[0] not in policy.ignore}
+
+
+def _error_counts(series: Series) -> Iterator[Mapping[str, object]]:
+    for gpu, state, *_ in series.samples[-1].subjects:
+        identity = {"gpu_index": state.gpu_index, "uuid": gpu.uuid, "pci_address": gpu.pci_address}
+        yield identity | {name: getattr(state, name) for name in ERROR_COUNTS}

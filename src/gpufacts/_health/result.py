@@ -8,6 +8,26 @@ from gpufacts._core.findings import HealthFinding, HealthVerdict, MachineHealth
 from gpufacts._core.jsonform import json_document, plain
 from gpufacts._render.result import Result
 
+# The fields of GpuState that are worth following over time, and what each counts.
+ERROR_COUNTS = {
+    "uncorrectable_ecc_errors": "Uncorrectable ECC errors since the last reset.",
+    "rows_remapped_uncorrectable": "Memory rows remapped after an uncorrectable error.",
+    "pages_retired_single_bit": "Memory pages retired after repeated single-bit errors.",
+    "pages_retired_double_bit": "Memory pages retired after a double-bit error.",
+    "pcie_replays": "PCIe replays since the last reset.",
+    "nvlink_crc_errors": "NVLink CRC errors since the last reset.",
+    "nvlink_replays": "NVLink replay errors since the last reset.",
+    "nvlink_recoveries": "NVLink recovery errors since the last reset.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnreadableFile:
+    """A file or a folder that gave no machine."""
+
+    file: str
+    reason: str
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class HealthReport(Result):
@@ -18,6 +38,13 @@ class HealthReport(Result):
     machines: tuple[MachineHealth, ...]
     # The files that were read.
     files: tuple[str, ...] = field(default=(), compare=False)
+    # With any of these and no fault, the command exits 2.
+    unreadable: tuple[UnreadableFile, ...] = ()
+
+    @property
+    def ignored(self) -> tuple[str, ...]:
+        """The rules that were left out on request."""
+        return self.machines[0].ignored
 
     @property
     def findings(self) -> tuple[HealthFinding, ...]:
@@ -33,6 +60,8 @@ class HealthReport(Result):
     def verdict(self) -> HealthVerdict:
         """The worst of the machines' verdicts, where "not checked" is worse than "passed"."""
         verdicts = {machine.verdict for machine in self.machines}
+        if self.unreadable:
+            verdicts.add("not checked")
         return min(verdicts, key=get_args(HealthVerdict).index)
 
     @property
@@ -46,14 +75,24 @@ class HealthReport(Result):
         return f"HealthReport({self.summary!r})"
 
     def __str__(self) -> str:
+        return self.text()
+
+    def text(self, *, details: bool = False) -> str:
+        """The report. With `details` it lists every check that was not made, and says why."""
         from gpufacts._health.views.text import report_text
 
-        return report_text(self)
+        return report_text(self, details)
 
     def to_dict(self) -> dict[str, Any]:
         machines = [{"verdict": machine.verdict, **plain(machine)} for machine in self.machines]
         return json_document(
-            {"verdict": self.verdict, "summary": self.summary, "machines": machines}
+            {
+                "verdict": self.verdict,
+                "summary": self.summary,
+                "machines": machines,
+                "ignored": self.ignored,
+                "unreadable": self.unreadable,
+            }
         )
 
     def _content(self, form: str) -> str | bytes | Iterable[str]:
@@ -62,4 +101,4 @@ class HealthReport(Result):
         return prometheus_text(self) if form == "prom" else super()._content(form)
 
     def _inputs(self) -> Iterable[object]:
-        return self.files
+        return (*self.files, *(unreadable.file for unreadable in self.unreadable))

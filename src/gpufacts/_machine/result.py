@@ -10,7 +10,6 @@ from gpufacts._core.frozen import EMPTY
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.jsonform import json_document
 from gpufacts._core.version import Version
-from gpufacts._health.assess import assess
 from gpufacts._machine.kernel_log import NO_KERNEL_LOG, KernelLog
 from gpufacts._machine.problems import Problem
 from gpufacts._machine.state import GpuState
@@ -77,13 +76,10 @@ class Machine(Result):
     @cached_property
     def health(self) -> MachineHealth:
         """What `check` says of it: the findings, problems included, and what was not checked."""
-        return assess(
-            name=self.hostname or self.file,
-            gpus=list(filter(_is_physical_and_answered, self.gpus)),
-            states=self.states,
-            kernel_log=self.kernel_log,
-            problems=[problem.as_finding() for problem in self.problems],
-        )
+        # The rules are a layer above machines. This is the one import that points up.
+        from gpufacts._health.assess import machine_health
+
+        return machine_health(self)
 
     @property
     def findings(self) -> tuple[HealthFinding, ...]:
@@ -121,11 +117,15 @@ def is_seen_by_driver(gpu: Gpu) -> bool:
     return gpu.index is not None or "nvml_index" in gpu.attributes or not gpu.pci_address
 
 
-def _is_physical_and_answered(gpu: Gpu) -> bool:
-    # The parent of a vGPU is only a catalogue entry, and that of a slice is a device.
-    if gpu.parent and (gpu.parent.pci_address or "nvml_index" in gpu.parent.attributes):
-        return False
-    return is_seen_by_driver(gpu)
+def is_module(gpu: Gpu) -> bool:
+    """Whether it is an SXM module or a superchip, whose NVLinks its board wires up."""
+    if gpu.form_factor:
+        return gpu.form_factor.startswith("SXM")
+    return gpu.segment == "datacenter" and bool(gpu.nvlink_links)
+
+
+def may_be_module(gpu: Gpu) -> bool:
+    return is_module(gpu) or (gpu.form_factor is None and gpu.segment in ("datacenter", None))
 
 
 @dataclass(frozen=True, repr=False)

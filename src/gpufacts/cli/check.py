@@ -6,7 +6,19 @@ from gpufacts._core.files import check_outputs
 from gpufacts._health.check import check
 from gpufacts._health.result import HealthReport
 from gpufacts.cli.common import NEGATIVE_VERDICT, json_option, show_result
-from gpufacts.cli.exits import NO_GPU
+from gpufacts.cli.exits import BAD_INPUT, NO_GPU
+
+ignore_option = click.option(
+    "--ignore",
+    multiple=True,
+    metavar="RULE",
+    help="Leave out this rule, such as power_limit, and list it as ignored. Can be repeated.",
+)
+since_option = click.option(
+    "--since",
+    metavar="TIME",
+    help='Leave out what the kernel logged before TIME, such as "2026-07-03 14:00".',
+)
 
 
 @click.command()
@@ -19,6 +31,16 @@ from gpufacts.cli.exits import NO_GPU
     metavar="SECONDS",
     help="Take a second sample this much later, to judge link errors as rates.",
 )
+@ignore_option
+@since_option
+@click.option(
+    "--timeout",
+    "timeout_s",
+    type=float,
+    metavar="SECONDS",
+    help="How long the driver may take to answer before that is a fault.",
+)
+@click.option("--details", is_flag=True, help="List every check that was not made, and why.")
 @click.option(
     "-o",
     "--output",
@@ -32,6 +54,10 @@ def command(
     files: tuple[str, ...],
     expect_gpus: int | None,
     interval_s: float | None,
+    ignore: tuple[str, ...],
+    since: str | None,
+    timeout_s: float | None,
+    details: bool,
     outputs: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -40,19 +66,31 @@ def command(
     It reads memory errors, slowdowns, temperatures, links, the fabric and the kernel log's Xids.
     FILE is a snapshot, saved nvidia-smi output, a kernel log, or a folder of them; - is standard
     input. A fault exits 1, and the first line names the GPU and the cause. A warning exits 0.
-    A machine with no sign of a GPU exits 3, unless --expect-gpus makes that a fault.
+    With no fault, a file that cannot be read exits 2. A machine with no sign of a GPU exits 3,
+    unless --expect-gpus makes that a fault.
 
     \b
     Examples:
       gpufacts check --expect-gpus 8
+      gpufacts check --ignore power_limit --since "2026-07-03 14:00"
       gpufacts check nvidia-bug-report.log.gz
       dmesg | gpufacts check -
       gpufacts check -o /var/lib/node_exporter/gpufacts.prom
     """
     check_outputs(outputs, files, HealthReport.formats)
-    report = check(files or None, expect_gpus=expect_gpus, interval_s=interval_s)
-    show_result(report, as_json=as_json, outputs=outputs)
+    report = check(
+        files or None,
+        expect_gpus=expect_gpus,
+        interval_s=interval_s,
+        ignore=ignore,
+        since=since,
+        timeout_s=timeout_s,
+    )
+    text = report.text(details=True) if details else None
+    show_result(report, as_json=as_json, outputs=outputs, text=text)
     if not files and [fault.rule for fault in report.faults] == ["no_gpu"]:
         raise click.exceptions.Exit(NO_GPU)
     if report.faults:
         raise click.exceptions.Exit(NEGATIVE_VERDICT)
+    if report.unreadable:
+        raise click.exceptions.Exit(BAD_INPUT)

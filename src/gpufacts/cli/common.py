@@ -27,12 +27,18 @@ outputs_option = click.option(
 )
 
 
-def show_result(result: Result, *, as_json: bool, outputs: Iterable[StrPath | None] = ()) -> None:
+def show_result(
+    result: Result,
+    *,
+    as_json: bool,
+    outputs: Iterable[StrPath | None] = (),
+    text: str | None = None,
+) -> None:
     """Save a result and then print it, so that a closed pipe cannot lose a file."""
     paths = list(filter(None, outputs))
     for path in paths:
         result.save(path)
-    click.echo(json_text(result.to_dict()) if as_json else str(result))
+    click.echo(json_text(result.to_dict()) if as_json else text or str(result))
     for path in paths:
         tell(f"Wrote {path}")
 

@@ -8,25 +8,35 @@ from gpufacts._health.fleet.api import fleet
 from gpufacts._health.fleet.result import Fleet
 from gpufacts._health.fleet.views.data import fleet_csv
 from gpufacts._health.fleet.views.text import remarks
+from gpufacts.cli.check import ignore_option, since_option
 from gpufacts.cli.common import NEGATIVE_VERDICT, json_option, progress, show_result, tell
+from gpufacts.cli.exits import BAD_INPUT
 
 
 @click.command()
 @click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True)
-@click.option(
-    "--cuda", metavar="VERSION", help="CUDA for the targets. Default: the oldest driver's."
-)
+@ignore_option
+@since_option
+@click.option("--details", is_flag=True, help="Add what was not checked, totals and targets.")
+@click.option("--cuda", metavar="VERSION", help="Show the compiler targets for this CUDA.")
 @click.option("-o", "--output", metavar="FILE", help="Also write a page (.html), .csv or .json.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a row for each GPU.")
 @json_option
 def command(
-    paths: tuple[str, ...], cuda: str | None, output: str | None, as_csv: bool, as_json: bool
+    paths: tuple[str, ...],
+    ignore: tuple[str, ...],
+    since: str | None,
+    details: bool,
+    cuda: str | None,
+    output: str | None,
+    as_csv: bool,
+    as_json: bool,
 ) -> None:
-    """Group like machines, and name each one that is sick or differs from its peers.
+    """Check many machines, and name each one that is sick or differs from its peers.
 
-    Reads what `gpufacts snapshot` and `gpufacts measure` save, and saved nvidia-smi output. Two
-    files of one machine give what changed. Exits 1 if a machine stands out, a group is slow, or a
-    file cannot be read.
+    Reads what `gpufacts snapshot` and `gpufacts measure` save, saved nvidia-smi output and kernel
+    logs. Two files of one machine give what changed. Exits 1 if a machine stands out or a group is
+    slow, and otherwise 2 if a file cannot be read.
 
     \b
     Examples:
@@ -39,7 +49,9 @@ def command(
         raise click.UsageError("Choose one of --csv and --json.")
     check_outputs([output], paths, Fleet.formats)
     with progress() as show:
-        result = fleet(paths, cuda=cuda, workers=worker_count(), progress=show)
+        result = fleet(
+            paths, cuda=cuda, ignore=ignore, since=since, workers=worker_count(), progress=show
+        )
     if as_csv:
         if output:
             result.save(output)
@@ -47,6 +59,9 @@ def command(
         for remark in remarks(result):
             tell(remark)
     else:
-        show_result(result, as_json=as_json, outputs=[output])
-    if result.healthy is False:
-        click.get_current_context().exit(NEGATIVE_VERDICT)
+        text = result.text(details=True) if details or cuda else None
+        show_result(result, as_json=as_json, outputs=[output], text=text)
+    if result.findings or any(group.slow for group in result.groups):
+        raise click.exceptions.Exit(NEGATIVE_VERDICT)
+    if result.unreadable:
+        raise click.exceptions.Exit(BAD_INPUT)

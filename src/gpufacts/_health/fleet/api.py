@@ -1,14 +1,18 @@
 """Many machines at once."""
 
-import os
 from collections.abc import Callable, Iterable
+from datetime import datetime
+from pathlib import PurePath
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
-from gpufacts._health.fleet.compare import compare
-from gpufacts._health.fleet.machines import FleetMachine
-from gpufacts._health.fleet.read import read_fleet
-from gpufacts._health.fleet.result import Fleet, UnreadableFile
+from gpufacts._health.fleet.compare import DIFFERENCES, compare
+from gpufacts._health.fleet.machines import fleet_machine
+from gpufacts._health.fleet.result import Fleet
+from gpufacts._health.identity import group_samples
+from gpufacts._health.policy import checked_policy
+from gpufacts._health.samples import read_samples
+from gpufacts._machine.folders import SAVED_ENDINGS
 from gpufacts._machine.result import Machine
 from gpufacts._targets.toolkits import CudaVersion, toolkits_named
 
@@ -17,25 +21,41 @@ def fleet(
     machines: StrPath | Machine | Iterable[StrPath | Machine],
     *,
     cuda: CudaVersion | None = None,
+    ignore: str | Iterable[str] = (),
+    since: str | datetime | None = None,
     workers: int = 1,
     progress: Callable[[str], None] | None = None,
 ) -> Fleet:
-    """Group like machines, and find those that are sick or differ from their peers.
+    """Check many machines as `check` does, and find those that differ from their peers.
 
-    Each of `machines` is a `Machine`, a snapshot, saved nvidia-smi output, or a folder of files.
-    It raises only if nothing can be read; other bad files are in `Fleet.unreadable`. The compiler
-    targets are for `cuda`, by default the CUDA of the oldest driver. `workers` above 1 reads with
-    that many processes, under the rules of `multiprocessing` for the main module.
+    Args:
+        machines: A `Machine`, a snapshot, saved nvidia-smi output, a kernel log, a folder of such
+            files, or several of these. It raises only if nothing can be read; other bad files are
+            in `Fleet.unreadable`.
+        cuda: The toolkit for the compiler targets. By default, the CUDA of the oldest driver.
+        ignore: The names of rules or differences to leave out, such as "driver_version".
+        since: Leave out what the kernels logged before this time.
+        workers: How many processes read, under the rules of `multiprocessing` for the main module.
+        progress: Called with a line of text after each file.
+
+    Example:
+        for finding in gpufacts.fleet("results/").findings:
+            print(finding.machine, finding)
     """
+    policy = checked_policy(ignore=ignore, since=since, more_rules=DIFFERENCES)
     if cuda is not None:
         # This refuses an unknown version before the long read.
         toolkits_named(cuda)
-    given = [machines] if isinstance(machines, str | os.PathLike | Machine) else machines
-    sources = [source if isinstance(source, Machine) else os.fspath(source) for source in given]
-    read = list(read_fleet(sources, workers, progress or (lambda text: None)))
-    unreadable = [entry for entry in read if isinstance(entry, UnreadableFile)]
-    if not (files := [entry for entry in read if isinstance(entry, FleetMachine)]):
+    samples, unreadable = read_samples(
+        machines, policy.since, describe=fleet_machine, workers=workers, progress=progress
+    )
+    if not samples:
         reasons = [file.reason for file in unreadable[:5]]
         how = "Collect files with `srun --ntasks-per-node=1 gpufacts snapshot -o results/`."
         raise InputError("\n".join(["No machine could be read.", *reasons, how]))
-    return compare(files, unreadable, cuda)
+    return compare(group_samples(samples, _name_of), unreadable, policy, cuda)
+
+
+def _name_of(file: str) -> str:
+    path = PurePath(file)
+    return path.stem if path.suffix.lower() in SAVED_ENDINGS else path.name

@@ -87,7 +87,7 @@ def _machine_changes(old: FleetMachine, new: FleetMachine) -> Iterator[MachineCh
     )
     yield from _came_and_went("problem", _problems(old), _problems(new))
     # A fault has not come or gone if only one of the two files could show it.
-    unchecked = {rule.rule for rule in (*old.not_checked, *new.not_checked)}
+    unchecked = {rule.rule for rule in (*old.health.not_checked, *new.health.not_checked)}
     yield from _came_and_went("fault", _faults(old, unchecked), _faults(new, unchecked))
 
 
@@ -98,8 +98,8 @@ def _problems(machine: FleetMachine) -> dict[str, str]:
 def _faults(machine: FleetMachine, unchecked: set[str]) -> dict[str, str]:
     return {
         f"{finding.rule} {finding.pci_address or finding.gpu_index}": str(finding)
-        for finding in machine.health_findings
-        if finding.severity == "fault" and finding.rule not in unchecked
+        for finding in machine.health.faults
+        if finding.rule not in unchecked and finding.rule not in _problems(machine)
     }
 
 

@@ -1,80 +1,111 @@
 """Builds a Fleet from the machines that were read."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from gpufacts._core.errors import GpuFactsError
+from gpufacts._core.findings import HealthFinding, UncheckedRule
+from gpufacts._health.assess import GPU_COUNT_RULE
 from gpufacts._health.fleet.changes import find_changes, latest_state
 from gpufacts._health.fleet.differences import find_differences, tally_settings
 from gpufacts._health.fleet.grouping import group_machines
-from gpufacts._health.fleet.health import find_not_checked, health_findings, problem_findings
-from gpufacts._health.fleet.identity import (
-    files_by_machine,
-    repeated_uuids,
-    sharing_gpus,
-    sharing_hostnames,
+from gpufacts._health.fleet.machines import (
+    CAPACITIES,
+    FleetGpu,
+    FleetMachine,
+    difference,
+    gpu_label,
 )
-from gpufacts._health.fleet.machines import CAPACITIES, PARTIAL_FILE, FleetGpu, FleetMachine
-from gpufacts._health.fleet.result import (
-    Fleet,
-    FleetFinding,
-    FleetGroup,
-    FleetTotal,
-    MachineHistory,
-    UnreadableFile,
-)
+from gpufacts._health.fleet.result import Fleet, FleetGroup, FleetTotal, MachineHistory
+from gpufacts._health.fleet.settings import DRIVER, MODEL, SETTINGS
 from gpufacts._health.fleet.speeds import find_distributions, find_slow_gpus
+from gpufacts._health.history import judge_series
+from gpufacts._health.identity import Series
+from gpufacts._health.policy import Policy
+from gpufacts._health.result import UnreadableFile
 from gpufacts._render.text import some_of
 from gpufacts._targets.api import targets
 from gpufacts._targets.result import Targets
 from gpufacts._targets.toolkits import CudaVersion
 
+# The rule of every finding that comes from comparing.
+DIFFERENCES = (
+    GPU_COUNT_RULE,
+    "measurement",
+    "change",
+    *(setting.key for setting in (DRIVER, MODEL, *SETTINGS)),
+)
+
 
 def compare(
-    files: Sequence[FleetMachine], unreadable: Sequence[UnreadableFile], cuda: CudaVersion | None
+    read: Sequence[Series],
+    unreadable: Sequence[UnreadableFile],
+    policy: Policy,
+    cuda: CudaVersion | None,
 ) -> Fleet:
-    by_machine = files_by_machine(_with_driver_names(files))
-    machines = list(map(latest_state, by_machine))
-    histories = [find_changes(*series[-2:]) for series in by_machine if len(series) > 1]
+    by_machine = _with_driver_names(list(map(_last_of_each_file, read)))
+    machines, histories = [], []
+    for series, files in zip(read, by_machine, strict=True):
+        health = judge_series(series, policy)
+        latest = latest_state(files)
+        machines.append(replace(latest, name=series.name, hostname=series.hostname, health=health))
+        if len(files) > 1:
+            histories.append(replace(find_changes(*files[-2:]), machine=series.name))
     gpus = [gpu for machine in machines for gpu in machine.gpus]
+    uuids = Counter(uuid for series in read for uuid in series.samples[-1].gpus)
 
-    groups, findings = [], list(problem_findings(machines))
+    ignore = {*policy.ignore, *(one.key for one in SETTINGS if one.health_rule in policy.ignore)}
+    groups, findings = [], []
     for build, members in group_machines(machines).items():
-        group, group_findings = _compare_group(dict(build), members)
+        group, group_findings = _compare_group(dict(build), members, ignore)
         groups.append(group)
         findings += group_findings
-    findings += _changes_for_the_worse(histories, findings)
-    findings += health_findings(machines, "fault")
+    findings += _changes_for_the_worse(histories, findings, ignore)
+    checked = [finding for machine in machines for finding in machine.health.findings]
+    findings += (finding for finding in checked if finding.severity == "fault")
     order = {machine.name: position for position, machine in enumerate(machines)}
 
-    notes = list(_notes(machines, unused_files=len(files) - len(machines) - len(histories)))
+    namesakes = _sharing_hostnames(machines)
+    sharing_gpus = [one.name for one in read if any(uuids[key] > 1 for key in one.samples[-1].gpus)]
+    older_files = sum(len(files[:-2]) for files in by_machine)
     try:
-        compiler_targets = _compiler_targets(machines, gpus, cuda)
+        compiler_targets, no_targets_reason = _compiler_targets(machines, gpus, cuda), None
     except GpuFactsError as error:
-        compiler_targets = None
-        notes.append(f"No compiler targets. {error}")
+        compiler_targets, no_targets_reason = None, f"No compiler targets. {error}"
+    samples = (sample for series in read for sample in (*series.samples, *series.logs))
     return Fleet(
         groups=tuple(groups),
-        findings=tuple(sorted(findings, key=lambda finding: order[finding.machine])),
-        warnings=tuple(health_findings(machines, "warning")),
-        not_checked=find_not_checked(groups),
-        histories=(*histories, *_board_swaps(machines)),
+        findings=tuple(sorted(findings, key=lambda finding: order[str(finding.machine)])),
+        warnings=tuple(finding for finding in checked if finding.severity == "warning"),
+        not_checked=_not_checked(groups),
+        ignored=policy.ignore,
+        histories=(*histories, *_board_swaps(namesakes)),
         gpu_count=len(gpus),
-        repeated_gpus=repeated_uuids(machines),
+        repeated_gpus=uuids.total() - len(uuids),
         totals={key: _total(gpus, key) for key in CAPACITIES},
         targets=compiler_targets,
-        files=tuple(dict.fromkeys(file.file for file in files)),
+        no_targets_reason=no_targets_reason,
+        files=tuple(dict.fromkeys(sample.file for sample in samples)),
         unreadable=tuple(unreadable),
-        notes=tuple(notes),
+        notes=tuple(_notes(machines, namesakes, sharing_gpus, older_files)),
     )
 
 
+def _last_of_each_file(series: Series) -> list[FleetMachine]:
+    """Changes are between files, so a file with many samples counts by its last."""
+    newest_first: dict[str, FleetMachine] = {}
+    for sample in reversed(series.samples):
+        newest_first.setdefault(sample.file, sample.description)
+    return list(reversed(newest_first.values()))
+
+
 def _compare_group(
-    models: dict[str, int], machines: Sequence[FleetMachine]
-) -> tuple[FleetGroup, list[FleetFinding]]:
-    differences = list(find_differences(models, machines))
+    models: dict[str, int], machines: Sequence[FleetMachine], ignore: set[str]
+) -> tuple[FleetGroup, list[HealthFinding]]:
+    differences = [one for one in find_differences(models, machines) if one.rule not in ignore]
     distributions = find_distributions(machines)
     group = FleetGroup(
         models=models,
@@ -82,49 +113,85 @@ def _compare_group(
         settings=tuple(tally_settings(machines, differences)),
         distributions=tuple(distributions.values()),
     )
-    return group, [*differences, *find_slow_gpus(machines, distributions)]
+    slow = () if "measurement" in ignore else find_slow_gpus(machines, distributions)
+    return group, [*differences, *slow]
 
 
-def _board_swaps(machines: Sequence[FleetMachine]) -> Iterator[MachineHistory]:
+def _sharing_hostnames(machines: Sequence[FleetMachine]) -> list[list[FleetMachine]]:
+    """Return the machines of each host name that more than one has."""
+    by_hostname: dict[str, list[FleetMachine]] = {}
+    for machine in machines:
+        if machine.hostname and machine.gpus:
+            by_hostname.setdefault(machine.hostname, []).append(machine)
+    return [same_name for same_name in by_hostname.values() if len(same_name) > 1]
+
+
+def _board_swaps(namesakes: Sequence[Sequence[FleetMachine]]) -> Iterator[MachineHistory]:
     """Swapping a whole GPU board leaves two files with one host name and no GPU in common."""
-    for same_name in sharing_hostnames(machines):
+    for same_name in namesakes:
         if len(same_name) == 2:
             yield find_changes(*sorted(same_name, key=lambda machine: machine.observed_at or ""))
 
 
-def _with_driver_names(machines: Sequence[FleetMachine]) -> list[FleetMachine]:
+def _with_driver_names(by_machine: list[list[FleetMachine]]) -> list[list[FleetMachine]]:
     """A GPU that only the PCI bus saw takes the name that drivers elsewhere give its ID."""
-    gpus = (gpu for machine in machines for gpu in machine.gpus)
+    gpus = (gpu for files in by_machine for file in files for gpu in file.gpus)
     names = {gpu.pci_id: gpu.model for gpu in gpus if gpu.is_seen_by_driver and gpu.pci_id}
 
-    def renamed(gpu: FleetGpu) -> FleetGpu:
-        if gpu.is_seen_by_driver or gpu.pci_id not in names:
-            return gpu
-        return replace(gpu, model=names[gpu.pci_id])
+    def renamed(file: FleetMachine) -> FleetMachine:
+        if all(gpu.is_seen_by_driver for gpu in file.gpus):
+            return file
+        gpus = (
+            gpu
+            if gpu.is_seen_by_driver or gpu.pci_id not in names
+            else replace(gpu, model=names[gpu.pci_id])
+            for gpu in file.gpus
+        )
+        return replace(file, gpus=tuple(gpus))
 
-    return [replace(machine, gpus=tuple(map(renamed, machine.gpus))) for machine in machines]
+    return [list(map(renamed, files)) for files in by_machine]
 
 
 def _changes_for_the_worse(
-    histories: Sequence[MachineHistory], known: Sequence[FleetFinding]
-) -> list[FleetFinding]:
+    histories: Sequence[MachineHistory], known: Sequence[HealthFinding], ignore: set[str]
+) -> list[HealthFinding]:
     """A change is left out if the comparison with peers has found it already."""
-    reported = {(finding.place, finding.subject or finding.kind) for finding in known}
+    reported = {(one.machine, gpu_label(one), one.subject or one.rule) for one in known}
     findings = (
-        FleetFinding(
-            machine=history.machine,
-            gpu=change.gpu,
-            kind="change",
+        difference(
+            history.machine,
+            change.gpu,
+            rule="change",
             subject=change.kind,
             value=change.after,
             expected=change.before,
-            message=f"worse than before: {change.label} {change.text}",
+            cause=f"worse than before: {change.label} {change.text}",
         )
         for history in histories
         for change in history.changes
-        if change.worse
+        if change.worse and ignore.isdisjoint(("change", change.kind))
     )
-    return [finding for finding in findings if (finding.place, finding.subject) not in reported]
+    return [one for one in findings if (one.machine, gpu_label(one), one.subject) not in reported]
+
+
+def _not_checked(groups: Sequence[FleetGroup]) -> tuple[UncheckedRule, ...]:
+    """Return each check that could not be made somewhere, with its reasons and its machines."""
+    found: dict[tuple[str, str], tuple[dict[str, None], dict[str, None]]] = {}
+    for group in groups:
+        for machine in group.machines:
+            checks = [] if machine.is_measured else [("speed", "speed", "not measured")]
+            if len(group.machines) == 1:
+                checks.append(("peers", "differences from other machines", "no peers"))
+            checks += [(one.rule, one.title, one.reason) for one in machine.health.not_checked]
+            keys = {test.key: None for gpu in machine.gpus for test in gpu.figures.inconclusive}
+            checks += [(key, f"{key} (inconclusive)", "neither healthy nor low") for key in keys]
+            for rule, title, reason in checks:
+                reasons, names = found.setdefault((rule, title), ({}, {}))
+                reasons[reason] = names[machine.name] = None
+    return tuple(
+        UncheckedRule(rule=rule, title=title, reason=", or ".join(reasons), machines=tuple(names))
+        for (rule, title), (reasons, names) in found.items()
+    )
 
 
 def _total(gpus: Sequence[FleetGpu], key: str) -> FleetTotal:
@@ -148,26 +215,24 @@ def _compiler_targets(
     return targets(wanted, cuda=cuda)
 
 
-def _notes(machines: Sequence[FleetMachine], unused_files: int) -> Iterator[str]:
-    if unused_files:
-        yield f"Changes are between each machine's last two files. Older files: {unused_files:,}."
-    same_name = [machine for namesakes in sharing_hostnames(machines) for machine in namesakes]
-    if apart := same_name or sharing_gpus(machines):
+def _notes(
+    machines: Sequence[FleetMachine],
+    namesakes: Sequence[Sequence[FleetMachine]],
+    sharing_gpus: Sequence[str],
+    older_files: int,
+) -> Iterator[str]:
+    if older_files:
+        yield f"Changes are between each machine's last two files. Older files: {older_files:,}."
+    same_name = [machine.name for group in namesakes for machine in group]
+    if apart := same_name or sharing_gpus:
         yield (
-            f"{len(apart):,} machines, such as {apart[0].name} and {apart[1].name}, share "
+            f"{len(apart):,} machines, such as {apart[0]} and {apart[1]}, share "
             f"{'a host name' if same_name else 'GPU UUIDs'} with another. Their files may be of "
             "different machines, or of one at different times. They are counted apart. If they "
             "are one machine, give only the newest."
         )
-    if unchecked := [machine.file for machine in machines if not machine.is_checked]:
+    if unchecked := [one.file for one in machines if not (one.is_checked or one.health.faults)]:
         yield (
             f"{some_of(unchecked, most=1)}: Too few readings to show a sick GPU. Collect again "
             "with `gpufacts snapshot`, `gpufacts measure` or `nvidia-smi -q -x`."
         )
-    files_by_gap: dict[str, list[str]] = {}
-    for machine in machines:
-        for problem in machine.problems:
-            if problem.kind == PARTIAL_FILE:
-                files_by_gap.setdefault(problem.message, []).append(machine.file)
-    for gap, files in files_by_gap.items():
-        yield f"{some_of(files, most=1)}: {gap}"

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpufacts._health.fleet.machines import FleetGpu, FleetMachine
-from gpufacts._health.fleet.result import FleetFinding, SettingTally, SettingValue, models_text
+from gpufacts._core.findings import HealthFinding
+from gpufacts._health.fleet.machines import FleetGpu, FleetMachine, difference, gpu_label
+from gpufacts._health.fleet.result import SettingTally, SettingValue, models_text
 from gpufacts._health.fleet.settings import DRIVER, MODEL, SETTINGS, SettingRule
 
 
@@ -19,7 +20,7 @@ class _Reading(NamedTuple):
 
 def find_differences(
     usual_models: Mapping[str, int], machines: Sequence[FleetMachine]
-) -> Iterator[FleetFinding]:
+) -> Iterator[HealthFinding]:
     for machine in machines:
         yield from _build_differences(machine, Counter(usual_models))
     drivers = [
@@ -32,7 +33,7 @@ def find_differences(
         yield from _setting_differences(model, machines)
 
 
-def _setting_differences(model: str, machines: Sequence[FleetMachine]) -> Iterator[FleetFinding]:
+def _setting_differences(model: str, machines: Sequence[FleetMachine]) -> Iterator[HealthFinding]:
     by_machine = {
         machine.name: [gpu for gpu in machine.gpus if gpu.model == model] for machine in machines
     }
@@ -47,13 +48,14 @@ def _setting_differences(model: str, machines: Sequence[FleetMachine]) -> Iterat
             for name, gpus in by_machine.items()
         )
         for finding in _odd_values(rule, list(filter(None, readings))):
-            reported.add((finding.place, key))
-            if not any((finding.place, cause) in reported for cause in rule.follows):
+            place = finding.machine, gpu_label(finding)
+            reported.add((place, key))
+            if not any((place, cause) in reported for cause in rule.follows):
                 yield finding
 
 
 def tally_settings(
-    machines: Sequence[FleetMachine], findings: Sequence[FleetFinding]
+    machines: Sequence[FleetMachine], findings: Sequence[HealthFinding]
 ) -> Iterator[SettingTally]:
     """Each setting's values, marked odd where the findings name them."""
     gpus = [gpu for machine in machines for gpu in machine.gpus]
@@ -62,7 +64,7 @@ def tally_settings(
         (MODEL, Counter(gpu.model for gpu in gpus)),
         *((rule, Counter(gpu.settings.get(rule.key) for gpu in gpus)) for rule in SETTINGS),
     ]
-    odd_values = {(finding.kind, finding.value) for finding in findings}
+    odd_values = {(finding.rule, finding.value) for finding in findings}
     for rule, counts in columns:
         # Values that are shown alike are counted together.
         shown: Counter[str] = Counter()
@@ -75,36 +77,37 @@ def tally_settings(
             yield SettingTally(rule.key, rule.label, tuple(values))
 
 
-def _build_differences(machine: FleetMachine, usual: Counter[str]) -> Iterator[FleetFinding]:
+def _build_differences(machine: FleetMachine, usual: Counter[str]) -> Iterator[HealthFinding]:
     models = machine.models
     if models == usual:
         return
-    if models.total() != usual.total():
-        yield FleetFinding(
-            machine=machine.name,
-            kind="gpu_count",
+    if models.total() < usual.total():
+        yield difference(
+            machine.name,
+            None,
+            rule="gpu_count",
             value=models.total(),
             expected=usual.total(),
-            message=f"GPU count {models.total()}; peers have {usual.total()}",
+            cause=f"GPU count {models.total()}; peers have {usual.total()}",
         )
     # Where it has too many of a usual model, no one of them is the odd one.
     unusual: list[FleetGpu | None] = [gpu for gpu in machine.gpus if gpu.model not in usual]
     for gpu in unusual or ([None] if len(usual) > 1 else []):
         value = gpu.model if gpu else models_text(models)
         expected = next(iter(usual)) if len(usual) == 1 else models_text(usual)
-        yield FleetFinding(
-            machine=machine.name,
-            gpu=gpu,
-            kind=MODEL.key,
+        yield difference(
+            machine.name,
+            gpu,
+            rule=MODEL.key,
             value=value,
             expected=expected,
-            message=f"model {value}; peers have {expected}",
+            cause=f"model {value}; peers have {expected}",
         )
 
 
 def _odd_values(
     rule: SettingRule, machines: Sequence[Sequence[_Reading]]
-) -> Iterator[FleetFinding]:
+) -> Iterator[HealthFinding]:
     """`machines` holds each machine's readings of one setting."""
     values = [reading.value for readings in machines for reading in readings]
     rounded = _commonest_neighbours(rule, Counter(values))
@@ -122,16 +125,20 @@ def _odd_values(
     else:
         peers = f"peers have {rule.show(usual)}"
     for readings, mix in zip(machines, mixes, strict=True):
-        surplus = mix - usual_mix if usual_mix else mix.keys() - {usual}
+        surplus = set(mix - usual_mix) if usual_mix else mix.keys() - {usual}
+        if rule.more_is_better:
+            # A value stands out only where it takes the place of a better one.
+            replaced = usual_mix - mix if usual_mix else [usual]
+            surplus = {value for value in surplus if any(value < other for other in replaced)}
         for machine, gpu, value in readings:
             if rounded[value] in surplus:
-                yield FleetFinding(
-                    machine=machine,
-                    gpu=gpu,
-                    kind=rule.key,
+                yield difference(
+                    machine,
+                    gpu,
+                    rule=rule.key,
                     value=value,
                     expected=None if usual_mix else usual,
-                    message=f"{rule.label} {rule.show(value)}; {peers}",
+                    cause=f"{rule.label} {rule.show(value)}; {peers}",
                 )
 
 

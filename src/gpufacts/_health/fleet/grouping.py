@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpufacts._health.fleet.identity import natural_order
 from gpufacts._health.fleet.machines import FleetMachine
+from gpufacts._health.identity import natural_order
 
 # Each GPU model of a machine, and how many of it there are.
 Build = tuple[tuple[str, int], ...]
 
-# This many machines of another build were bought so. Fewer are taken to be faulty.
-_LEAST_BY_DESIGN = 3
+# One machine of another model stands out only beside this many that are alike.
+_LEAST_FOR_UNIFORM = 3
+# Machines are sold with 1, 2, 3 or 4 GPUs. Above that, an odd number means that one is lost.
+_MOST_SOLD_SINGLY = 4
 
 
 def group_machines(machines: Sequence[FleetMachine]) -> dict[Build, list[FleetMachine]]:
@@ -21,18 +23,22 @@ def group_machines(machines: Sequence[FleetMachine]) -> dict[Build, list[FleetMa
     in_fleet = Counter(gpu.model for machine in machines for gpu in machine.gpus)
     by_main_model: dict[str | None, list[Build]] = {}
 
-    def commonest_first(build: Build) -> tuple[int, int, int, Build]:
-        return -len(builds[build]), -_size(build), len(build), build
+    def largest_first(build: Build) -> tuple[int, int, int, Build]:
+        return -_size(build), -len(builds[build]), len(build), build
 
-    for build in sorted(builds, key=commonest_first):
+    for build in sorted(builds, key=largest_first):
         main = max(build, key=lambda item: (item[1], in_fleet[item[0]]))[0] if build else None
         by_main_model.setdefault(main, []).append(build)
 
     groups: dict[Build, list[FleetMachine]] = {}
-    for commonest, *others in by_main_model.values():
-        usual = [commonest, *(build for build in others if _is_by_design(build, commonest, builds))]
-        for build in (commonest, *others):
-            nearest = min(usual, key=lambda candidate: _distance(build, candidate))
+    for family in by_main_model.values():
+        shares = {build: len(builds[build]) for build in family}
+        usual: list[Build] = []
+        for build in family:
+            fuller = [other for other in usual if _has_lost_gpus(build, other, shares)]
+            if not fuller:
+                usual.append(build)
+            nearest = min(fuller, key=lambda other: _distance(build, other), default=build)
             groups.setdefault(nearest, []).extend(builds[build])
     groups = _with_lone_exception(dict(sorted(groups.items(), key=lambda item: -len(item[1]))))
     for members in groups.values():
@@ -49,17 +55,18 @@ def _shared(build: Build, other: Build) -> int:
 
 
 def _distance(build: Build, usual: Build) -> tuple[int, int]:
-    """Machines lose GPUs far more often than they gain them."""
     shared = _shared(build, usual)
     return _size(build) - shared, _size(usual) - shared
 
 
-def _is_by_design(build: Build, commonest: Build, builds: dict[Build, list[FleetMachine]]) -> bool:
-    # However many machines have seven of eight GPUs, nobody ordered them so.
-    if _size(commonest) / 2 < _shared(build, commonest) < _size(commonest):
-        return False
-    machines = len(builds[build])
-    return machines >= _LEAST_BY_DESIGN or (machines == 2 and len(builds[commonest]) <= 4)
+def _has_lost_gpus(build: Build, usual: Build, machines: dict[Build, int]) -> bool:
+    """Whether `build` looks like `usual` with GPUs lost or swapped, and not like another order."""
+    kept, whole = _shared(build, usual), _size(usual)
+    if machines[build] > 1:
+        # However many machines have seven of eight GPUs, nobody ordered them so.
+        return kept > _MOST_SOLD_SINGLY and kept % 2 == 1
+    is_the_rule = machines[usual] > sum(machines.values()) / 2
+    return kept > whole / 2 or is_the_rule
 
 
 def _with_lone_exception(
@@ -69,7 +76,7 @@ def _with_lone_exception(
     with_gpus = [build for build in groups if build]
     if len(with_gpus) == 2:
         usual, other = with_gpus
-        is_lone = len(groups[other]) == 1 and len(groups[usual]) >= _LEAST_BY_DESIGN
+        is_lone = len(groups[other]) == 1 and len(groups[usual]) >= _LEAST_FOR_UNIFORM
         if is_lone and _size(other) == _size(usual):
             groups[usual] += groups.pop(other)
     return groups

@@ -7,9 +7,10 @@ from typing import Any
 
 from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.errors import UnknownFigureError, UnsupportedPrecisionError
-from gpufacts._core.findings import HealthFinding, UncheckedRule
+from gpufacts._core.findings import HealthFinding, MachineHealth
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.version import Version
+from gpufacts._health.assess import PARTIAL_FILE
 from gpufacts._health.fleet.figures import GpuFigures, figures_of, model_of
 from gpufacts._health.fleet.settings import settings_of
 from gpufacts._machine.problems import Problem
@@ -18,8 +19,6 @@ from gpufacts._machine.result import Machine, is_seen_by_driver
 TOTALLED_PRECISIONS = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "fp4", "int8")
 _MEMORY_FIGURES = ("memory_gib", "memory_bandwidth_gbs")
 CAPACITIES = (*_MEMORY_FIGURES, *TOTALLED_PRECISIONS)
-# This problem says what a file lacks, and not what is wrong with a machine.
-PARTIAL_FILE = "partial_output"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,10 +63,8 @@ class FleetMachine:
     gpus: tuple[FleetGpu, ...]
     # What keeps its GPUs from being used, as `gpufacts list` reports it.
     problems: tuple[Problem, ...]
-    # The faults and warnings of `gpufacts check`.
-    health_findings: tuple[HealthFinding, ...]
-    # The health checks that could not be made.
-    not_checked: tuple[UncheckedRule, ...]
+    # What `gpufacts check` says of it.
+    health: MachineHealth
     # Whether every GPU was checked for hardware slowdown and, if it has ECC, for memory errors.
     has_health_readings: bool
 
@@ -86,19 +83,45 @@ class FleetMachine:
         """Whether a sick GPU would have shown, in its health readings or in its speed."""
         return self.has_health_readings or self.is_measured
 
-    @property
-    def uuids(self) -> set[str]:
-        """Its GPUs' UUIDs. One that two of them have is a placeholder, and is left out."""
-        uses = Counter(gpu.uuid for gpu in self.gpus)
-        return {uuid for uuid, count in uses.items() if uuid and count == 1}
-
     def __repr__(self) -> str:
         return f"FleetMachine({self.name!r}, {len(self.gpus)} GPUs)"
 
 
-def fleet_machine(machine: Machine, file: str, fallback_name: str) -> FleetMachine:
+def difference(
+    machine: str,
+    gpu: FleetGpu | None,
+    *,
+    rule: str,
+    cause: str,
+    value: object,
+    expected: object,
+    subject: str | None = None,
+) -> HealthFinding:
+    """Make the finding for a machine or a GPU that is unlike its peers, or its own past."""
+    return HealthFinding(
+        rule=rule,
+        severity="difference",
+        cause=cause,
+        action="inspect",
+        remedy="",
+        machine=machine,
+        gpu_index=gpu.index if gpu else None,
+        uuid=gpu.uuid if gpu else None,
+        pci_address=gpu.pci_address if gpu else None,
+        subject=subject,
+        value=value,
+        expected=expected,
+    )
+
+
+def gpu_label(finding: HealthFinding) -> str | None:
+    """Return the `FleetGpu.label` of a finding's GPU, or None for the machine as a whole."""
+    return finding.pci_address if finding.gpu_index is None else str(finding.gpu_index)
+
+
+def fleet_machine(machine: Machine, file: str, health: MachineHealth) -> FleetMachine:
     return FleetMachine(
-        name=machine.hostname or fallback_name,
+        name=machine.hostname or file,
         hostname=machine.hostname,
         file=file,
         observed_at=machine.observed_at,
@@ -106,20 +129,21 @@ def fleet_machine(machine: Machine, file: str, fallback_name: str) -> FleetMachi
         cuda_driver_version=machine.cuda_driver_version,
         gpus=_whole_gpus(machine),
         problems=machine.problems,
-        health_findings=machine.findings,
-        not_checked=machine.health.not_checked,
-        has_health_readings=_has_health_readings(machine),
+        health=health,
+        has_health_readings=_has_health_readings(machine, health),
     )
 
 
-def _has_health_readings(machine: Machine) -> bool:
+def _has_health_readings(machine: Machine, health: MachineHealth) -> bool:
     """A link's width and a power limit alone say little: a GPU at 86 MHz passes both."""
     if any(problem.kind == PARTIAL_FILE for problem in machine.problems):
+        return False
+    if not health.gpu_count:
         return False
     needed = {"hardware_slowdown"}
     if any(gpu.attributes.get("ecc_enabled", gpu.segment == "datacenter") for gpu in machine.gpus):
         needed.add("uncorrectable_ecc")
-    return needed.isdisjoint(rule.rule for rule in machine.health.not_checked)
+    return needed.isdisjoint(rule.rule for rule in health.not_checked)
 
 
 def _whole_gpus(machine: Machine) -> tuple[FleetGpu, ...]:

@@ -5,47 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+from gpufacts._core.findings import HealthFinding, UncheckedRule
 from gpufacts._health.fleet.figures import ComparedTest
 from gpufacts._health.fleet.machines import FleetGpu, FleetMachine
+from gpufacts._health.result import UnreadableFile
 from gpufacts._render.result import Result
 from gpufacts._targets.result import Targets
-
-
-@dataclass(frozen=True, kw_only=True)
-class FleetFinding:
-    """One way in which a machine, or one of its GPUs, stands out."""
-
-    # The machine's name.
-    machine: str
-    # None for the machine as a whole.
-    gpu: FleetGpu | None = None
-    # fault or warning (from the health checks), problem, gpu_count, model, driver_version,
-    # measurement, change, or the key of a setting, such as power_limit_w.
-    kind: str
-    message: str
-    # The health rule, the kind of problem, the key of the measurement, or what changed.
-    subject: str | None = None
-    # The count, setting or figure that it has.
-    value: object = None
-    # What its peers have, or what it had before. None where there is no majority.
-    expected: object = None
-
-    @property
-    def place(self) -> tuple[str, str | None]:
-        """The machine's name and the GPU's label."""
-        return self.machine, self.gpu.label if self.gpu else None
-
-
-@dataclass(frozen=True, kw_only=True)
-class NotChecked:
-    """A check that could not be made on some machines."""
-
-    # speed, peers, a rule of `gpufacts check`, or the key of a test that was inconclusive.
-    check: str
-    # The check in words.
-    title: str
-    # The names of those machines.
-    machines: tuple[str, ...]
 
 
 class SettingValue(NamedTuple):
@@ -62,7 +27,7 @@ class SettingValue(NamedTuple):
 class SettingTally(NamedTuple):
     """The values that one setting has within a group."""
 
-    # As in `FleetFinding.kind`.
+    # As in `HealthFinding.rule`.
     key: str
     # The setting in words.
     label: str
@@ -166,14 +131,6 @@ class FleetTotal:
         return None if self.unknown_gpus else self.known_sum
 
 
-@dataclass(frozen=True, kw_only=True)
-class UnreadableFile:
-    """A file or a folder that gave no machine."""
-
-    file: str
-    reason: str
-
-
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Fleet(Result):
     """Many machines, compared. Each is in one group, as its newest file describes it."""
@@ -182,12 +139,14 @@ class Fleet(Result):
 
     # The largest is first.
     groups: tuple[FleetGroup, ...]
-    # All that makes a machine stand out, in the order of the machines' names.
-    findings: tuple[FleetFinding, ...]
+    # The faults and differences that make machines stand out, in the order of their names.
+    findings: tuple[HealthFinding, ...]
     # The health checks' warnings. They make no machine stand out.
-    warnings: tuple[FleetFinding, ...]
+    warnings: tuple[HealthFinding, ...]
     # What `healthy` does not cover.
-    not_checked: tuple[NotChecked, ...]
+    not_checked: tuple[UncheckedRule, ...]
+    # The rules and differences that were left out on request.
+    ignored: tuple[str, ...]
     # One for each machine that has more than one file.
     histories: tuple[MachineHistory, ...]
     # How many whole GPUs there are. Lost GPUs and MIG slices do not count.
@@ -196,8 +155,10 @@ class Fleet(Result):
     repeated_gpus: int
     # Keyed memory_gib, memory_bandwidth_gbs, and by precision for dense TFLOP/s.
     totals: Mapping[str, FleetTotal]
-    # None where no one toolkit builds for all, or a capability is unknown: `notes` then says so.
+    # None where no one toolkit builds for all, or a capability is unknown.
     targets: Targets | None
+    # Why `targets` is None, as a sentence.
+    no_targets_reason: str | None
     # The files that were read.
     files: tuple[str, ...]
     unreadable: tuple[UnreadableFile, ...]
@@ -210,14 +171,14 @@ class Fleet(Result):
         return tuple(machine for group in self.groups for machine in group.machines)
 
     @property
-    def faults(self) -> tuple[FleetFinding, ...]:
-        """The findings that `gpufacts check` calls faults of a GPU."""
-        return tuple(finding for finding in self.findings if finding.kind == "fault")
+    def faults(self) -> tuple[HealthFinding, ...]:
+        """The findings that `gpufacts check` calls faults."""
+        return tuple(finding for finding in self.findings if finding.severity == "fault")
 
     @property
     def outliers(self) -> tuple[str, ...]:
         """The names of the machines that stand out, the sick ones included."""
-        return tuple(dict.fromkeys(finding.machine for finding in self.findings))
+        return tuple(dict.fromkeys(str(finding.machine) for finding in self.findings))
 
     @property
     def healthy(self) -> bool | None:
@@ -231,9 +192,13 @@ class Fleet(Result):
         return all(machine.is_checked for machine in self.machines) or None
 
     def __str__(self) -> str:
+        return self.text()
+
+    def text(self, *, details: bool = False) -> str:
+        """The report. `details` adds each check that was not made, the totals and the targets."""
         from gpufacts._health.fleet.views.text import fleet_text
 
-        return fleet_text(self)
+        return fleet_text(self, details)
 
     def __repr__(self) -> str:
         return (

@@ -15,7 +15,7 @@ class SettingRule(NamedTuple):
     key: str
     label: str
     show: Callable[[Any], str] = str
-    # Whether less is a fault. It settles a tie, and makes a fall between snapshots a finding.
+    # Whether only less than the peers have, or than before, is a finding. It also settles a tie.
     more_is_better: bool = False
     # Values this close, as a fraction, are the same.
     tolerance: float = 0.0
@@ -25,6 +25,8 @@ class SettingRule(NamedTuple):
     between_peers: bool = True
     # Earlier settings that explain a difference in this one, which is then not reported as well.
     follows: tuple[str, ...] = ()
+    # The rule of `check` on the same reading. To ignore that rule is to ignore this setting too.
+    health_rule: str | None = None
 
     def same(self, value: Any, other: Any) -> bool:
         if self.tolerance:
@@ -78,11 +80,22 @@ SETTINGS = (
     SettingRule("mig_enabled", "MIG", _on_off, varies_by_design=True),
     SettingRule("mig_slices", "MIG slices", varies_by_design=True),
     SettingRule(
-        "power_limit_w", "power limit", "{:g} W".format, more_is_better=True, tolerance=0.005
+        "power_limit_w",
+        "power limit",
+        "{:g} W".format,
+        more_is_better=True,
+        tolerance=0.005,
+        health_rule="power_limit",
     ),
-    SettingRule("pcie_lanes_current", "PCIe width", "x{}".format, more_is_better=True),
+    SettingRule(
+        "pcie_lanes_current",
+        "PCIe width",
+        "x{}".format,
+        more_is_better=True,
+        health_rule="pcie_width",
+    ),
     SettingRule("pcie_generation_max", "highest PCIe generation", more_is_better=True),
-    SettingRule("nvlinks_active", "active NVLinks", more_is_better=True),
+    SettingRule("nvlinks_active", "active NVLinks", more_is_better=True, health_rule="nvlinks"),
     SettingRule("compute_mode", "compute mode", varies_by_design=True),
     SettingRule("persistence_mode", "persistence mode", _on_off, between_peers=False),
     SettingRule("vbios_version", "video BIOS", between_peers=False),

@@ -4,9 +4,10 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from gpufacts._core.findings import HealthFinding
 from gpufacts._health.fleet.figures import ComparedTest
-from gpufacts._health.fleet.machines import FleetMachine
-from gpufacts._health.fleet.result import Distribution, FleetFinding
+from gpufacts._health.fleet.machines import FleetMachine, difference
+from gpufacts._health.fleet.result import Distribution
 
 # Where this share of a group is low in a test, its GPUs are not listed one by one.
 _NEARLY_ALL = 0.9
@@ -34,7 +35,7 @@ def has_outliers(distribution: Distribution) -> bool:
 
 def find_slow_gpus(
     machines: Sequence[FleetMachine], distributions: dict[ComparedTest, Distribution]
-) -> Iterator[FleetFinding]:
+) -> Iterator[HealthFinding]:
     """Each figure beyond its group's threshold, and each failed test that is not the group's."""
     with_outliers = {test for test, group in distributions.items() if has_outliers(group)}
     low_everywhere = {
@@ -53,14 +54,14 @@ def find_slow_gpus(
                 median = distributions[test].median
             elif not failure or (value is not None and test in low_everywhere):
                 continue
-            yield FleetFinding(
-                machine=name,
-                gpu=gpu,
-                kind="measurement",
+            yield difference(
+                name,
+                gpu,
+                rule="measurement",
                 subject=test.key,
                 value=value,
                 expected=median,
-                message=_message(test, value, median, failure),
+                cause=_message(test, value, median, failure),
             )
 
 

@@ -5,6 +5,9 @@ from gpufacts._machine.state import ClockReason, GpuState
 
 # This stands in for a limit that is not reported. Reported ones run from 82 to 98 C.
 _TOO_HOT_C = 100
+# nvml.h says that the general hardware bit also shows while the clocks change, and that the
+# software thermal one holds a GPU at its maximum temperature. A moment of either is normal.
+_SETTLE_S = 10
 
 
 def _clock_reason_is_known(state: GpuState, reason: ClockReason) -> bool:
@@ -20,7 +23,7 @@ def hardware_slowdown(subject: Subject) -> Outcome:
         # The driver sets the general bit with this one, which the thermal rule reports.
         return "not applicable"
     if reasons & ClockReason.HARDWARE:
-        return Failed("a hardware slowdown is holding its clocks down")
+        return Failed("a hardware slowdown is holding its clocks down", settle_s=_SETTLE_S)
     return "passed" if _clock_reason_is_known(subject.state, ClockReason.HARDWARE) else Unchecked()
 
 
@@ -29,9 +32,10 @@ def thermal_slowdown(subject: Subject) -> Outcome:
     if reasons & ClockReason.HARDWARE_THERMAL:
         return Failed("a hardware thermal slowdown is holding its clocks down")
     if reasons & ClockReason.SOFTWARE_THERMAL:
+        cause = "a thermal slowdown is lowering its clocks"
         # Desktops and laptops are built to run at their temperature target.
         by_design = subject.gpu.segment not in ("datacenter", None)
-        return Failed("a thermal slowdown is lowering its clocks", "warning" if by_design else None)
+        return Failed(cause, "warning") if by_design else Failed(cause, settle_s=_SETTLE_S)
     known = _clock_reason_is_known(subject.state, ClockReason.SOFTWARE_THERMAL)
     return "passed" if known else Unchecked()
 
@@ -65,5 +69,9 @@ def power_limit(subject: Subject) -> Outcome:
     if not (limit and default):
         return Unchecked()
     if round(limit) < round(default):
-        return Failed(f"its power limit is lowered to {limit:g} W from {default:g} W")
+        command = f"sudo nvidia-smi -i INDEX -pl {default:g}"
+        return Failed(
+            f"its power limit is lowered to {limit:g} W from {default:g} W",
+            remedy=f"If that is not intended, restore it with `{command}`.",
+        )
     return "passed"

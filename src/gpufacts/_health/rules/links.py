@@ -4,23 +4,20 @@ import math
 
 from gpufacts._core.driver_errors import NVML_NOT_SUPPORTED
 from gpufacts._core.pcie import GIGATRANSFERS
-from gpufacts._health.rules.subject import (
-    Failed,
-    Outcome,
-    Subject,
-    Unchecked,
-    is_module,
-    may_be_module,
-)
+from gpufacts._health.rules.subject import Failed, Outcome, Subject, Unchecked
+from gpufacts._machine.result import is_module, may_be_module
 from gpufacts._machine.state import FABRIC_MASK_SHIFTS, GpuState
+from gpufacts._render.text import counted
 
 _MOST_NVLINK_CRC_ERRORS_PER_S = 100
 _PCIE_BIT_ERROR_RATE = 1e-12
 _GPUS_ON_A_BASEBOARD = 8
 # These reach their CPU over NVLink-C2C, and may have a single PCIe lane beside it.
 _SUPERCHIPS = ("GH200", "GB200", "GB300", "VR NVL")
-_FABRIC_COMPLETED = 3
-_FABRIC_STATES = {1: "has not started", 2: "has not finished coming up"}
+_FABRIC_NOT_STARTED, _FABRIC_IN_PROGRESS, _FABRIC_COMPLETED = 1, 2, 3
+# How long a GPU may take to register with the fabric, once a check has seen it trying.
+FABRIC_SETTLE_S = 30
+_BLACKWELL = 10
 _FABRIC_SUMMARIES = {2: "unhealthy", 3: "at limited capacity"}
 # In these two-bit parts of the fabric's health mask, 1 is true and 2 is false.
 _FABRIC_FLAGS = {
@@ -29,14 +26,28 @@ _FABRIC_FLAGS = {
     FABRIC_MASK_SHIFTS["route_unhealthy"]: "an unhealthy route",
     FABRIC_MASK_SHIFTS["access_timeout_recovery"]: "an access timeout in recovery",
 }
+_SEE_IF_IT_GROWS = (
+    "Run `gpufacts check --interval 60` during a job, to see whether the count grows."
+)
 
 
 def fabric(subject: Subject) -> Outcome:
     state = subject.state
     mask = state.fabric_health_mask or 0
+    if state.fabric_state == _FABRIC_IN_PROGRESS:
+        cause = "the NVLink fabric has not finished coming up"
+        # With persistence mode off each sample starts the GPU anew, and so causes this state. That
+        # CUDA could use the GPU shows that the fabric did come up.
+        if (
+            subject.gpu.attributes.get("persistence_mode") is False
+            and subject.gpu.index is not None
+        ):
+            return Failed(cause, "warning", remedy="Start nvidia-persistenced, and check again.")
+        return Failed(cause, settle_s=FABRIC_SETTLE_S)
+    if state.fabric_state == _FABRIC_NOT_STARTED:
+        return Failed("the NVLink fabric has not started")
     if state.fabric_state and state.fabric_state != _FABRIC_COMPLETED:
-        progress = _FABRIC_STATES.get(state.fabric_state, "is in an unknown state")
-        return Failed(f"the NVLink fabric {progress}")
+        return Failed("the NVLink fabric is in an unknown state")
     # The status means something only once the registration is complete.
     if state.fabric_state and state.fabric_status not in (None, 0, NVML_NOT_SUPPORTED):
         return Failed("it failed to register with the NVLink fabric")
@@ -140,7 +151,15 @@ def nvlink_errors(subject: Subject) -> Outcome:
     seconds = subject.state.interval_s or 0
     if isinstance(crc, int) and crc >= _MOST_NVLINK_CRC_ERRORS_PER_S * seconds:
         return Failed(f"{crc / seconds:.0f} NVLink CRC errors a second")
-    for count, kind in ((recoveries, "recovery"), (replays, "replay")):
-        if isinstance(count, int) and count:
-            return Failed(f"{count} NVLink {kind} errors in {seconds:g} s", "warning")
+    if isinstance(replays, int) and replays:
+        return Failed(f"{counted(replays, 'NVLink replay error')} in {seconds:g} s")
+    if isinstance(recoveries, int) and recoveries:
+        # From Blackwell on this counter includes the recoveries that succeeded, which DCGM allows.
+        capability = subject.gpu.compute_capability
+        may_have_succeeded = not capability or capability.major >= _BLACKWELL
+        cause = f"{counted(recoveries, 'NVLink recovery error')} in {seconds:g} s"
+        return Failed(cause, "warning" if may_have_succeeded else None)
+    if isinstance(recoveries, Unchecked) and (total := subject.state.nvlink_recoveries):
+        cause = f"{counted(total, 'NVLink recovery error')} since the last reset"
+        return Failed(cause, "warning", "inspect", _SEE_IF_IT_GROWS)
     return next((growth for growth in growths if isinstance(growth, Unchecked)), "passed")

@@ -11,6 +11,7 @@ from gpufacts._core.findings import HealthAction, Severity
 from gpufacts._health.rules import clocks, driver, links, memory
 from gpufacts._health.rules.subject import Outcome, Subject
 
+# `assess` puts the GPU in the place of " -i INDEX", in any remedy.
 REMEDIES: dict[HealthAction, str] = {
     "reset": "Stop its jobs, then reset the GPU with `sudo nvidia-smi -r -i INDEX`, or reboot.",
     "reboot": "Reboot the machine. If that does not clear it, check the GPU's seating and power.",
@@ -50,7 +51,8 @@ RULES = (
     Rule("repair_pending", "pending repairs", memory.repair_pending, source="NVML",
          reading="channel_repair_pending", severity="fault", action="reset"),
     Rule("corrupt_inforom", "the InfoROM", memory.inforom, source="DCGM",
-         reading="inforom_valid", severity="fault", action="return"),
+         reading="inforom_valid", severity="warning", action="inspect",
+         remedy="Ask the vendor to flash the InfoROM."),
     Rule("recovery_action", "the recovery action", driver.recovery_action, source="DCGM",
          reading="recovery_action", severity="fault", action="reset"),
     Rule("fabric", "the NVLink fabric", links.fabric, source="DCGM, gpud",
@@ -65,8 +67,7 @@ RULES = (
     Rule("temperature", "temperature", clocks.temperature, source="gpud",
          reading="temperature_c", severity="fault", action="inspect", remedy=_COOLING),
     Rule("power_limit", "the power limit", clocks.power_limit, source="DCGM",
-         reading="default_power_limit_w", severity="warning", action="inspect",
-         remedy="If that is not intended, restore it with `sudo nvidia-smi -i INDEX -pl WATTS`."),
+         reading="default_power_limit_w", severity="warning", action="inspect"),
     Rule("pcie_width", "PCIe width", links.pcie_width, source="DCGM",
          reading="pcie_lanes_current", severity="fault", action="reseat"),
     Rule("nvlinks", "NVLinks", links.nvlinks, source="DCGM, Azure, gpud",

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from gpufacts._core.findings import HealthFinding
-from gpufacts._health.result import HealthReport
+from gpufacts._health.result import ERROR_COUNTS, HealthReport
 
 _HELP = {
     "faults": "Findings that take the machine out of service.",
@@ -13,6 +13,9 @@ _HELP = {
     "finding": "Findings of one rule on one GPU, or on the machine.",
     "passed": "1 for each rule that was checked and found nothing.",
     "not_checked": "1 for each rule that could not be checked on every GPU.",
+    "ignored": "1 for each rule that was left out on request.",
+    **ERROR_COUNTS,
+    "unreadable_files": "Files that could not be read.",
     "timestamp_seconds": "When this file was written.",
 }
 
@@ -31,6 +34,15 @@ def prometheus_text(report: HealthReport) -> str:
             series["passed"][_labels(host | {"rule": rule})] = 1
         for unchecked in machine.not_checked:
             series["not_checked"][_labels(host | {"rule": unchecked.rule})] = 1
+        for rule in machine.ignored:
+            series["ignored"][_labels(host | {"rule": rule})] = 1
+        for counts in machine.error_counts:
+            gpu = _gpu_labels(counts["gpu_index"], counts["uuid"], counts["pci_address"])
+            for metric in ERROR_COUNTS:
+                # A count that was not read has no series, since 0 would say that it is sound.
+                if isinstance(count := counts[metric], int):
+                    series[metric][_labels(host | gpu)] = count
+    series["unreadable_files"][""] = len(report.unreadable)
     series["timestamp_seconds"][""] = int(time.time())
     lines = []
     for metric, values in series.items():
@@ -42,13 +54,16 @@ def prometheus_text(report: HealthReport) -> str:
 
 def _finding_labels(finding: HealthFinding) -> dict[str, str]:
     return {
-        "gpu": "" if finding.gpu_index is None else str(finding.gpu_index),
-        "uuid": finding.uuid or "",
-        "pci_address": finding.pci_address or "",
+        **_gpu_labels(finding.gpu_index, finding.uuid, finding.pci_address),
         "rule": finding.rule,
         "severity": finding.severity,
         "action": finding.action,
     }
+
+
+def _gpu_labels(index: object, uuid: object, address: object) -> dict[str, str]:
+    labels = {"gpu": index, "uuid": uuid, "pci_address": address}
+    return {name: str(value) for name, value in labels.items() if value is not None}
 
 
 def _labels(labels: dict[str, str]) -> str:

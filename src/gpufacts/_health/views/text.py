@@ -1,43 +1,50 @@
-"""Findings, and the report of `check`, as text."""
+"""The report of `check` as text. The broken machines come first."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
-from gpufacts._core.findings import HealthFinding, MachineHealth, UncheckedRule
+from gpufacts._core.findings import MachineHealth, UncheckedRule
 from gpufacts._health.assess import TITLES
 from gpufacts._health.result import HealthReport
-from gpufacts._render.text import counted, paragraph, plural, printable, sections, some_of
+from gpufacts._machine.views.findings import findings_text, gpu_list, not_checked_line
+from gpufacts._render.text import counted, in_words, paragraph, printable, sections
 
-_INDENT = " " * len("Warning: ")
 
-
-def report_text(report: HealthReport) -> str:
+def report_text(report: HealthReport, details: bool) -> str:
+    machines = report.machines
     parts = [summary_line(report)]
-    if len(report.machines) == 1:
-        (machine,) = report.machines
-        return sections([*parts, findings_text(machine.findings), _coverage_text(machine)])
-    # Most machines of a cluster have the same checks passed and missed, so they share a paragraph.
-    by_coverage: dict[str, list[str]] = {}
-    for machine in sorted(report.machines, key=lambda machine: not machine.faults):
-        if machine.findings:
-            parts.append(f"{printable(machine.name)}\n{findings_text(machine.findings)}")
-        by_coverage.setdefault(_coverage_text(machine), []).append(str(machine.name))
-    for coverage, names in by_coverage.items():
-        parts.append(f"{paragraph(some_of(names))}\n{coverage}")
-    return sections(parts)
+    is_one = len(machines) == 1 and not report.unreadable
+    parts += [findings_text(machines[0].findings)] if is_one else _findings_by_machine(machines)
+    if report.unreadable:
+        reasons = (paragraph(file.reason, first="  - ") for file in report.unreadable)
+        parts.append("\n".join(["Not read:", *reasons]))
+    lines = []
+    if details and not is_one:
+        parts += _under_names([(machine, _coverage_text(machine)) for machine in machines])
+    elif details:
+        lines.append(_coverage_text(machines[0]))
+    else:
+        missed = [rule for machine in machines for rule in machine.not_checked]
+        lines.append(_passed_text(machines[0]) if is_one else _tally(machines))
+        lines.append(not_checked_line(missed, "--details", "" if is_one else " on some"))
+    lines.append(ignored_line(report.ignored))
+    return sections([*parts, "\n".join(filter(None, lines))])
 
 
 def summary_line(report: HealthReport) -> str:
     """It is never wrapped, since scripts take it with `head -n 1`."""
     several = len(report.machines) > 1
-    if sick := [machine for machine in report.machines if machine.faults]:
-        where = f"{sick[0].name}: " if several else ""
-        count = len(report.faults)
-        more = f" (1 of {count:,} faults)" if count > 1 else ""
-        return printable(f"{where}{sick[0].faults[0]}{more}")
+    if faults := report.faults:
+        where = f"{faults[0].machine}: " if several else ""
+        more = f" (1 of {len(faults):,} faults)" if len(faults) > 1 else ""
+        return printable(f"{where}{faults[0]}{more}")
     gpus = sum(machine.gpu_count for machine in report.machines)
-    what = counted(gpus, "GPU") if gpus else "the kernel log"
+    is_log = not gpus and not report.ignored
+    what = "the kernel log" if is_log else counted(gpus, "GPU")
     what += f" of {len(report.machines):,} machines" if several else ""
     warnings = f", with {counted(len(report.findings), 'warning')}" if report.findings else ""
+    if report.unreadable:
+        unread = counted(len(report.unreadable), "file")
+        return f"{unread} could not be read; the rest shows no fault in {what}{warnings}."
     if not any(machine.passed for machine in report.machines) and not report.findings:
         return f"Nothing could be checked on {what}."
     missed = len({rule.rule for machine in report.machines for rule in machine.not_checked})
@@ -45,49 +52,50 @@ def summary_line(report: HealthReport) -> str:
     return f"No fault found in {what}{warnings}{caveat}."
 
 
-def findings_text(findings: Iterable[HealthFinding]) -> str:
-    """Each finding and its remedy. GPUs that have the same finding share a line."""
-    groups: dict[object, list[HealthFinding]] = {}
-    for finding in findings:
-        # A line lists GPUs by index, so a GPU with only an address gets a line of its own.
-        is_indexed = finding.gpu_index is not None
-        key = (finding.severity, finding.cause, is_indexed or finding.pci_address)
-        groups.setdefault(key, []).append(finding)
-    lines = []
-    ordered = list(groups.values())
-    for group, following in zip(ordered, [*ordered[1:], None], strict=False):
-        first = group[0]
-        indices = [finding.gpu_index for finding in group if finding.gpu_index is not None]
-        text = f"Each of {_gpus(indices)}: {first.cause}" if len(indices) > 1 else str(first)
-        lines.append(paragraph(f"{text}.", first=f"{first.severity.title()}:".ljust(len(_INDENT))))
-        if first.remedy and (following is None or following[0].remedy != first.remedy):
-            lines.append(paragraph(first.remedy, first=_INDENT))
-    return "\n".join(lines)
+def ignored_line(rules: Sequence[str]) -> str:
+    return paragraph(f"Ignored: {in_words(rules)}.", rest="  ") if rules else ""
 
 
-def not_checked_text(rules: Sequence[UncheckedRule]) -> str:
-    by_reason: dict[str, list[str]] = {}
-    for rule in rules:
-        some = f" on {_gpus(rule.gpu_indices)}" if rule.gpu_indices else ""
-        by_reason.setdefault(rule.reason, []).append(rule.title + some)
-    lines = [
-        paragraph(f"{', '.join(titles)}: {reason}", first="  - ")
-        for reason, titles in by_reason.items()
-    ]
-    return "\n".join(["Not checked:", *lines]) if lines else ""
+def _findings_by_machine(machines: Sequence[MachineHealth]) -> Iterator[str]:
+    sick = sorted((one for one in machines if one.findings), key=lambda one: not one.faults)
+    return _under_names([(machine, findings_text(machine.findings)) for machine in sick])
+
+
+def _under_names(texts: Sequence[tuple[MachineHealth, str]]) -> Iterator[str]:
+    """Machines of which the same is said share one paragraph."""
+    names: dict[str, list[str]] = {}
+    for machine, text in texts:
+        names.setdefault(text, []).append(str(machine.name))
+    return (f"{paragraph(', '.join(shared))}\n{text}" for text, shared in names.items())
+
+
+def _tally(machines: Sequence[MachineHealth]) -> str:
+    verdicts = [machine.verdict for machine in machines]
+    words = {
+        "fault": "with a fault",
+        "warning": "with a warning",
+        "not checked": "not checked at all",
+        "passed": "with nothing found",
+    }
+    parts = (f"{verdicts.count(key):,} {text}" for key, text in words.items() if key in verdicts)
+    return paragraph(f"{counted(len(machines), 'machine')}: {', '.join(parts)}.", rest="  ")
+
+
+def _passed_text(machine: MachineHealth) -> str:
+    passed = ", ".join(TITLES[rule] for rule in machine.passed)
+    return passed and paragraph(f"{passed}.", first="Passed: ", rest="  ")
 
 
 def _coverage_text(machine: MachineHealth) -> str:
-    passed = ", ".join(TITLES[rule] for rule in machine.passed)
-    passed = passed and paragraph(f"{passed}.", first="Passed: ", rest="  ")
-    return "\n".join(filter(None, [passed, not_checked_text(machine.not_checked)]))
+    return "\n".join(filter(None, [_passed_text(machine), *_reasons(machine.not_checked)]))
 
 
-def _gpus(indices: Sequence[int]) -> str:
-    return f"{plural(len(indices), 'GPU')} {number_range(indices)}"
-
-
-def number_range(numbers: Sequence[int]) -> str:
-    if len(numbers) > 2 and list(numbers) == list(range(numbers[0], numbers[-1] + 1)):
-        return f"{numbers[0]}-{numbers[-1]}"
-    return ", ".join(map(str, numbers))
+def _reasons(rules: Sequence[UncheckedRule]) -> Iterator[str]:
+    titles: dict[tuple[str, tuple[int, ...]], list[str]] = {}
+    for rule in rules:
+        titles.setdefault((rule.reason, rule.gpu_indices), []).append(rule.title)
+    if titles:
+        yield "Not checked:"
+    for (reason, indices), shared in titles.items():
+        where = f"on {gpu_list(indices)}, " if indices else ""
+        yield paragraph(f"{where}{', '.join(shared)}: {reason}", first="  - ")

@@ -7,10 +7,10 @@ from gpufacts._core import driver_errors as codes
 from gpufacts._core.driver_errors import error_text
 from gpufacts._core.frozen import EMPTY
 from gpufacts._core.gpu import Gpu
-from gpufacts._health.rules.subject import may_be_module
 from gpufacts._machine.problems import Problem, ProblemKind, problem
 from gpufacts._machine.queries import STATE_QUERIES
 from gpufacts._machine.resolve.join import DeviceRecord, Replies, devices_of, pci_address
+from gpufacts._machine.result import may_be_module
 from gpufacts._render.text import plural
 
 # A kind of problem and its message.

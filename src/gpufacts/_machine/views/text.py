@@ -3,19 +3,16 @@
 from collections.abc import Iterable
 
 from gpufacts._core.gpu import Gpu
-from gpufacts._health.views.text import findings_text, number_range
 from gpufacts._machine.problems import Problem
 from gpufacts._machine.result import Machine
+from gpufacts._machine.views.findings import findings_text, number_range, numbered_as_listed
 from gpufacts._render.text import UNKNOWN, paragraph, sections, table
 
 
 def machine_text(machine: Machine) -> str:
     parts = [_gpu_table(machine), _unusable_text(machine)] if machine.gpus else []
-    parts += [problems_text(machine.problems), findings_text(machine.findings)]
-    numbered = enumerate(machine.gpus)
-    if machine.findings and any(gpu.attributes.get("nvml_index", at) != at for at, gpu in numbered):
-        parts.append("Faults and warnings number the GPUs as nvidia-smi does.")
-    return sections(parts)
+    findings = numbered_as_listed(machine, machine.findings)
+    return sections([*parts, problems_text(machine.problems), findings_text(findings)])
 
 
 def problems_text(problems: Iterable[Problem]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gpufacts._core.findings import HealthFinding
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.measurement import Measurement, MemoryTest
-from gpufacts._health.views.text import findings_text, not_checked_text
+from gpufacts._machine.views.findings import findings_text, not_checked_line, numbered_as_listed
 from gpufacts._measure.families import FAMILIES, family_of
 from gpufacts._measure.result import MeasuredMachine
 from gpufacts._measure.verdict import overall_verdict
@@ -37,7 +37,8 @@ def measurements_text(machine: MeasuredMachine) -> str:
     tests = (measured for gpu in gpus for measured in gpu.measurements.values())
     if any(measured.sm_clock_mhz or measured.peak for measured in tests):
         blocks.append(paragraph(f"{_LEGEND} {_HEAT}" if is_brief else _LEGEND))
-    blocks += [not_checked_text(machine.health.not_checked), findings_text(machine.health.findings)]
+    blocks.append(not_checked_line(machine.health.not_checked, "`gpufacts check --details`"))
+    blocks.append(findings_text(numbered_as_listed(machine, machine.health.findings)))
     verdicts = [_verdict_line(gpu, machine.faults_of(gpu)) for gpu in gpus]
     verdicts += (
         paragraph(f"Machine: fault ({fault})", rest="  ") for fault in machine.machine_faults

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from gpufacts._core.findings import HealthFinding
 from gpufacts._core.jsonform import json_document
-from gpufacts._health.fleet.machines import TOTALLED_PRECISIONS, FleetGpu
+from gpufacts._health.fleet.machines import TOTALLED_PRECISIONS, FleetGpu, gpu_label
 from gpufacts._health.fleet.result import (
     Distribution,
     Fleet,
-    FleetFinding,
     FleetGroup,
     MachineChange,
 )
@@ -25,12 +25,21 @@ def fleet_json(fleet: Fleet) -> dict[str, Any]:
         {
             "healthy": fleet.healthy,
             "outliers": fleet.outliers,
-            "findings": list(map(_with_gpu_identity, fleet.findings)),
-            "warnings": list(map(_with_gpu_identity, fleet.warnings)),
-            "not_checked": fleet.not_checked,
+            "findings": list(map(_finding, fleet.findings)),
+            "warnings": list(map(_finding, fleet.warnings)),
+            "not_checked": [
+                {
+                    "check": one.rule,
+                    "title": one.title,
+                    "reason": one.reason,
+                    "machines": one.machines,
+                }
+                for one in fleet.not_checked
+            ],
+            "ignored": fleet.ignored,
             "groups": list(map(_group, fleet.groups)),
             "changes": [
-                vars(history) | {"changes": list(map(_with_gpu_identity, history.changes))}
+                vars(history) | {"changes": list(map(_change, history.changes))}
                 for history in fleet.histories
             ],
             "totals": {
@@ -51,7 +60,7 @@ def fleet_json(fleet: Fleet) -> dict[str, Any]:
                 "notes": targets.notes,
             },
             "unreadable": fleet.unreadable,
-            "notes": fleet.notes,
+            "notes": [*fleet.notes, *filter(None, [fleet.no_targets_reason])],
         }
     )
 
@@ -70,36 +79,46 @@ def _rows(fleet: Fleet, columns: list[tuple[str, str]]) -> Iterator[list[object]
     not_checked: dict[str, list[str]] = {}
     for entry in fleet.not_checked:
         for name in entry.machines:
-            not_checked.setdefault(name, []).append(entry.check)
+            not_checked.setdefault(name, []).append(entry.rule)
     for group in fleet.groups:
         group_name, slow = group.name, group.slow
         for machine in group.machines:
             name = machine.name
+            labels = {gpu.label for gpu in machine.gpus}
             for gpu in machine.gpus or (None,):
-                messages = _messages(findings.get(name, ()), gpu)
+                messages = _messages(findings.get(name, ()), gpu, labels)
                 yield [
                     *(name, machine.file, group_name, bool(messages), machine.driver_version),
                     *_gpu_cells(gpu, columns),
                     " | ".join((*messages, *slow)),
-                    " | ".join(_messages(warnings.get(name, ()), gpu)),
+                    " | ".join(_messages(warnings.get(name, ()), gpu, labels)),
                     " ".join(not_checked.get(name, ())),
                 ]
 
 
-def _by_machine(findings: Iterable[FleetFinding]) -> dict[str, list[FleetFinding]]:
-    by_machine: dict[str, list[FleetFinding]] = {}
+def _by_machine(findings: Iterable[HealthFinding]) -> dict[str, list[HealthFinding]]:
+    by_machine: dict[str, list[HealthFinding]] = {}
     for finding in findings:
-        by_machine.setdefault(finding.machine, []).append(finding)
+        by_machine.setdefault(str(finding.machine), []).append(finding)
     return by_machine
 
 
-def _messages(findings: Iterable[FleetFinding], gpu: FleetGpu | None) -> list[str]:
-    # A GPU that is gone has no row, so its finding goes on all the machine's rows.
-    return [
-        finding.message
-        for finding in findings
-        if not finding.gpu or finding.subject == "gpu" or (gpu and finding.gpu.label == gpu.label)
-    ]
+def _messages(
+    findings: Iterable[HealthFinding], gpu: FleetGpu | None, labels: set[str]
+) -> list[str]:
+    """A GPU that is gone has no row, so its finding goes on all the machine's rows."""
+    messages = []
+    for finding in findings:
+        label = gpu_label(finding)
+        if label not in labels or finding.subject == "gpu" or finding.rule == "lost_gpu":
+            messages.append(_message(finding, str(finding)))
+        elif gpu and label == gpu.label:
+            messages.append(_message(finding, finding.cause))
+    return messages
+
+
+def _message(finding: HealthFinding, text: str) -> str:
+    return f"{text}. {finding.remedy}".rstrip() if finding.severity == "fault" else text
 
 
 def _gpu_cells(gpu: FleetGpu | None, columns: list[tuple[str, str]]) -> list[object]:
@@ -114,10 +133,22 @@ def _gpu_cells(gpu: FleetGpu | None, columns: list[tuple[str, str]]) -> list[obj
     ]
 
 
-def _with_gpu_identity(record: FleetFinding | MachineChange) -> dict[str, Any]:
-    gpu = record.gpu
+def _finding(finding: HealthFinding) -> dict[str, Any]:
+    gpu = {"index": finding.gpu_index, "pci_address": finding.pci_address, "uuid": finding.uuid}
+    return {
+        "machine": finding.machine,
+        "gpu": gpu if gpu_label(finding) else None,
+        "kind": finding.kind,
+        "message": _message(finding, finding.cause),
+        **vars(finding),
+        "subject": finding.subject if finding.severity == "difference" else finding.rule,
+    }
+
+
+def _change(change: MachineChange) -> dict[str, Any]:
+    gpu = change.gpu
     identity = gpu and {"index": gpu.index, "pci_address": gpu.pci_address, "uuid": gpu.uuid}
-    return vars(record) | {"gpu": identity}
+    return vars(change) | {"gpu": identity}
 
 
 def _group(group: FleetGroup) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """A fleet as one offline page, with the distribution of each setting and measurement."""
 
-from collections import defaultdict
 from typing import Any
 
 from gpufacts._health.fleet.figures import figure_text as figure
@@ -58,10 +57,10 @@ def _statuses(fleet: Fleet) -> dict[str, str]:
             machine.name: "nothing found" if machine.is_checked else "not checked"
             for machine in fleet.machines
         }
-        | {warning.machine: "warning" for warning in fleet.warnings}
+        | {str(warning.machine): "warning" for warning in fleet.warnings}
         | {machine.name: "slow group" for group in slow_groups for machine in group.machines}
         | dict.fromkeys(fleet.outliers, "stands out")
-        | {fault.machine: "fault" for fault in fleet.faults}
+        | {str(fault.machine): "fault" for fault in fleet.faults}
     )
 
 
@@ -78,32 +77,28 @@ def _lines_table(
 
 
 def _machines(fleet: Fleet, statuses: dict[str, str]) -> PageTable:
-    not_checked = defaultdict(list)
-    for check in fleet.not_checked:
-        for name in check.machines:
-            not_checked[name].append(check.title)
+    order = list(_STATUSES)
     rows = [
         (
             Cell(machine.name),
-            Cell(statuses[machine.name], css_class=f"word {_STATUSES[statuses[machine.name]]}"),
+            Cell(status, order.index(status), css_class=f"word {_STATUSES[status]}"),
             Cell(group.name),
             Cell(str(len(machine.gpus)), len(machine.gpus)),
             Cell(machine.driver_version or UNKNOWN),
             Cell(machine.observed_at or UNKNOWN, css_class="word"),
             Cell(machine.file),
-            Cell(", ".join(not_checked[machine.name])),
         )
         for group in fleet.groups
         for machine in group.machines
+        for status in [statuses[machine.name]]
     ]
-    order = list(_STATUSES)
     return PageTable(
         id="machines",
-        headings=("Machine", "Status", "Group", "GPUs", "Driver", "Observed", "File", "Unchecked"),
+        headings=("Machine", "Status", "Group", "GPUs", "Driver", "Observed", "File"),
         rows=sorted(rows, key=lambda row: order.index(row[1].text)),
-        figures=["GPUs"],
+        figures=["Status", "GPUs"],
         wide_only=["Group", "Observed"],
-        extra=["File", "Unchecked"],
+        extra=["File"],
     )
 
 

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from gpufacts._health.fleet.machines import TOTALLED_PRECISIONS, FleetGpu
-from gpufacts._health.fleet.result import Fleet, FleetFinding, FleetGroup, FleetTotal
+from gpufacts._core.findings import HealthFinding
+from gpufacts._health.fleet.machines import TOTALLED_PRECISIONS, gpu_label
+from gpufacts._health.fleet.result import Fleet, FleetGroup, FleetTotal
+from gpufacts._health.views.text import ignored_line
+from gpufacts._machine.views.findings import group_by_cause, not_checked_line, shared_remedy
 from gpufacts._render.text import UNKNOWN, counted, number, paragraph, plural, sections, table
 
 # More names than this are written as Slurm's ranges.
@@ -24,19 +27,27 @@ class FleetLine(NamedTuple):
     is_fault: bool = False
 
 
-def fleet_text(fleet: Fleet) -> str:
+def fleet_text(fleet: Fleet, details: bool) -> str:
+    lines = lines_by_machine(fleet.findings)
+    sick = {fault.machine for fault in fleet.faults}
     blocks = [
         paragraph(verdict(fleet)),
-        _groups(fleet),
+        *_titled("Faults", _shared_lines({name: lines[name] for name in lines if name in sick})),
+        *_titled("Unreadable", (_indented(file.reason) for file in fleet.unreadable)),
         *_titled("Slow as a whole", (_slow_group(group) for group in fleet.groups if group.slow)),
-        *_titled("Standing out", _shared_lines(lines_by_machine(fleet.findings))),
+        *_titled("Standing out", _shared_lines({n: lines[n] for n in lines if n not in sick})),
         *_titled("Warnings", _shared_lines(lines_by_machine(fleet.warnings))),
         *_titled("Changes", _changes(fleet)),
-        *_titled("Unreadable", (_indented(file.reason) for file in fleet.unreadable)),
-        *_titled("Not checked", map(_indented, not_checked_lines(fleet))),
-        "\n".join(_summary(fleet)),
+        _groups(fleet),
+        *_titled("Not checked", _not_checked_in_full(fleet) if details else ()),
     ]
-    return sections(blocks)
+    last = [
+        "" if details else not_checked_line(fleet.not_checked, "--details"),
+        ignored_line(fleet.ignored),
+        *(_totals_and_targets(fleet) if details else ()),
+        *(paragraph(note, first="Note: ") for note in fleet.notes),
+    ]
+    return sections([*blocks, "\n".join(filter(None, last))])
 
 
 def verdict(fleet: Fleet) -> str:
@@ -78,10 +89,10 @@ def total_lines(fleet: Fleet, precisions: Sequence[str] = TOTALLED_PRECISIONS) -
     return lines
 
 
-def lines_by_machine(findings: Iterable[FleetFinding]) -> dict[str, list[FleetLine]]:
+def lines_by_machine(findings: Iterable[HealthFinding]) -> dict[str, list[FleetLine]]:
     """What to say of each machine that has findings. They must come machine by machine."""
     return {
-        machine: _by_gpu(_abridged(list(of_machine)))
+        str(machine): _by_gpu(_abridged(list(of_machine)))
         for machine, of_machine in groupby(findings, lambda finding: finding.machine)
     }
 
@@ -109,6 +120,7 @@ def remarks(fleet: Fleet) -> list[str]:
     return [
         *(file.reason for file in fleet.unreadable),
         *(f"Not checked. {line}." for line in not_checked_lines(fleet)),
+        *([f"Ignored: {', '.join(fleet.ignored)}."] if fleet.ignored else []),
         *fleet.notes,
     ]
 
@@ -117,7 +129,8 @@ def change_lines(fleet: Fleet) -> dict[str, list[FleetLine]]:
     lines = {}
     for history in fleet.histories:
         changes = (
-            (change.gpu, FleetLine(f"{change.label} {change.text}")) for change in history.changes
+            (change.gpu.label if change.gpu else None, FleetLine(f"{change.label} {change.text}"))
+            for change in history.changes
         )
         lines[history.machine] = _by_gpu(changes) or [FleetLine("nothing changed")]
     return lines
@@ -150,20 +163,20 @@ def _ranges(labels: Iterable[str]) -> str:
     return ",".join("-".join(run) for run in runs)
 
 
-def _abridged(findings: Sequence[FleetFinding]) -> Iterator[tuple[FleetGpu | None, FleetLine]]:
+def _abridged(findings: Sequence[HealthFinding]) -> Iterator[tuple[str | None, FleetLine]]:
     """Faults come first. A throttled GPU fails most tests, of which a few are shown."""
+    for group in group_by_cause(finding for finding in findings if finding.severity == "fault"):
+        line = FleetLine(f"FAULT: {group[0].cause}. {shared_remedy(group)}".rstrip(), is_fault=True)
+        yield from ((gpu_label(finding), line) for finding in group)
+    tests_by_gpu: dict[str | None, list[tuple[str, str]]] = {}
     for finding in findings:
-        if finding.kind == "fault":
-            yield finding.gpu, FleetLine(f"FAULT: {finding.message}", is_fault=True)
-    tests_by_gpu: dict[object, list[FleetFinding]] = {}
-    for finding in findings:
-        if finding.kind == "measurement":
-            tests_by_gpu.setdefault(finding.place, []).append(finding)
-        elif finding.kind != "fault":
-            yield finding.gpu, FleetLine(finding.message)
-    for tests in tests_by_gpu.values():
-        messages = [(str(test.subject), test.message) for test in tests]
-        yield from ((tests[0].gpu, line) for line in _first_tests(messages))
+        if finding.rule == "measurement":
+            test = str(finding.subject), finding.cause
+            tests_by_gpu.setdefault(gpu_label(finding), []).append(test)
+        elif finding.severity != "fault":
+            yield gpu_label(finding), FleetLine(finding.cause)
+    for label, tests in tests_by_gpu.items():
+        yield from ((label, line) for line in _first_tests(tests))
 
 
 def _first_tests(messages: Sequence[tuple[str, str]]) -> list[FleetLine]:
@@ -175,11 +188,11 @@ def _first_tests(messages: Sequence[tuple[str, str]]) -> list[FleetLine]:
     return lines
 
 
-def _by_gpu(lines: Iterable[tuple[FleetGpu | None, FleetLine]]) -> list[FleetLine]:
+def _by_gpu(lines: Iterable[tuple[str | None, FleetLine]]) -> list[FleetLine]:
     """One line for a remark that holds for several GPUs."""
     labels: dict[FleetLine, list[str]] = {}
     for gpu, line in lines:
-        labels.setdefault(line, []).extend([gpu.label] if gpu else [])
+        labels.setdefault(line, []).extend([gpu] if gpu else [])
     return [
         line._replace(text=f"{plural(len(gpus), 'GPU')} {_ranges(gpus)}: {line.text}")
         if gpus
@@ -248,7 +261,19 @@ def _groups(fleet: Fleet) -> str:
     return table(("Group", "Machines", "Odd", "Driver", "Measured"), rows, right=(1, 2), wrap=(0,))
 
 
-def _summary(fleet: Fleet) -> Iterator[str]:
+def _not_checked_in_full(fleet: Fleet) -> Iterator[str]:
+    everywhere = len(fleet.machines)
+    lines: dict[tuple[str, ...], dict[str, list[str]]] = {}
+    for rule in sorted(fleet.not_checked, key=lambda rule: -len(rule.machines)):
+        lines.setdefault(rule.machines, {}).setdefault(rule.reason, []).append(rule.title)
+    for names, by_reason in lines.items():
+        yield _item(
+            "Every machine" if len(names) == everywhere > 1 else host_list(names),
+            (FleetLine(f"{', '.join(titles)}: {reason}") for reason, titles in by_reason.items()),
+        )
+
+
+def _totals_and_targets(fleet: Fleet) -> Iterator[str]:
     rows = []
     for label, text in total_lines(fleet, _HEADLINE_PRECISIONS).items():
         first, *rest = text.split("\n")
@@ -256,7 +281,8 @@ def _summary(fleet: Fleet) -> Iterator[str]:
     if fleet.targets:
         rows.append(("Targets", f"{fleet.targets.nvcc} (CUDA {fleet.targets.cuda})"))
         rows += (("", note) for note in fleet.targets.notes)
-    rows += (("Note", note) for note in fleet.notes)
+    elif fleet.no_targets_reason:
+        rows.append(("Targets", fleet.no_targets_reason))
     return (paragraph(text, first=label.ljust(12)) for label, text in rows)
 
 
