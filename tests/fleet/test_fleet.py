@@ -21,7 +21,7 @@ SLICED = replace(H100, slices=(SLICE, SLICE))
 def found(result):
     """The findings that come from comparing, without the health checks' faults."""
     compared = (one for one in result.findings if one.kind != "fault")
-    return [(one.machine, one.gpu and one.gpu.index, one.kind) for one in compared]
+    return [(one.machine, one.gpu_index, one.kind) for one in compared]
 
 
 def sizes(result):
@@ -75,12 +75,59 @@ def test_what_is_no_difference(nodes, harmless):
     assert fleet(nodes).findings == ()
 
 
-@pytest.mark.parametrize(("count", "machines"), [(7, 1), (7, 4), (6, 3), (4, 1), (9, 1)])
+@pytest.mark.parametrize(("count", "machines"), [(7, 1), (7, 4), (6, 1), (4, 1)])
 def test_a_wrong_gpu_count_is_odd_and_no_group(nodes, count, machines):
     write_nodes(nodes, machines, [H100] * count, first=101)
     result = fleet(nodes)
     assert found(result) == [(f"node{101 + n}", None, "gpu_count") for n in range(machines)]
     assert len(result.groups) == 1
+
+
+@pytest.mark.parametrize(("count", "machines"), [(4, 2), (6, 3), (1, 2), (9, 1), (16, 1)])
+def test_a_count_that_others_share_or_a_higher_one_is_not_odd(nodes, count, machines):
+    write_nodes(nodes, machines, [H100] * count, first=101)
+    result = fleet(nodes)
+    assert (result.findings, sizes(result)) == ((), [6, machines])
+
+
+def test_machines_with_seven_gpus_are_odd_even_as_the_majority(tmp_path):
+    write_nodes(tmp_path, 3, [H100] * 7)
+    write_snapshot(tmp_path, "whole")
+    assert fleet(tmp_path).outliers == ("node001", "node002", "node003")
+
+
+@pytest.mark.parametrize(
+    ("key", "usual", "better"),
+    [
+        ("CurrPcieLinkWidth", 8, 16),
+        ("MaxPcieLinkGeneration", 3, 4),
+        ("EnforcedPowerLimit", 250_000, 300_000),
+    ],
+)
+def test_a_machine_that_is_better_than_its_peers_is_not_odd(tmp_path, key, usual, better):
+    plain, good = (varied(A100_PCIE, **{key: value}) for value in (usual, better))
+    write_nodes(tmp_path / "alike", 4, [plain] * 2)
+    write_nodes(tmp_path / "mixed", 4, [plain, good])
+    for folder in tmp_path.iterdir():
+        write_snapshot(folder, "best", [good] * 2)
+        assert fleet(folder).findings == ()
+
+
+@pytest.mark.parametrize(
+    ("odd", "rule"),
+    [
+        ({"gpus": eight(3, varied(CurrPcieLinkWidth=8))}, "pcie_width"),
+        ({"gpus": [H100] * 7}, "gpu_count"),
+        ({"driver_version": "570.86.15"}, "driver_version"),
+        ({"measured": [figures(dram=1700)] * 8}, "measurement"),
+    ],
+)
+def test_an_ignored_difference_is_listed_and_flags_nothing(nodes, cli, odd, rule):
+    write_snapshot(nodes, "odd", **odd)
+    result = cli("fleet", nodes, "--ignore", rule)
+    assert (cli("fleet", nodes).exit_code, result.exit_code) == (1, 0)
+    assert f"Ignored: {rule}." in result.stdout
+    assert fleet(nodes, ignore=rule).to_dict()["ignored"] == [rule]
 
 
 def test_a_gpu_off_the_bus_is_a_problem_and_is_not_counted(nodes):
@@ -90,8 +137,8 @@ def test_a_gpu_off_the_bus_is_a_problem_and_is_not_counted(nodes):
 
     write_snapshot(nodes, "odd", edit=lose)
     result = fleet(nodes)
-    assert found(result) == [("odd", None, "problem"), ("odd", None, "gpu_count")]
-    assert (result.findings[0].subject, result.gpu_count) == ("lost_gpu", 55)
+    assert found(result) == [("odd", None, "gpu_count")]
+    assert (result.faults[0].rule, result.gpu_count) == ("lost_gpu", 55)
 
 
 def test_a_broken_driver_is_one_finding(nodes):
@@ -100,7 +147,7 @@ def test_a_broken_driver_is_one_finding(nodes):
 
     write_snapshot(nodes, "odd", edit=mismatch)
     result = fleet(nodes)
-    assert [(one.machine, one.subject) for one in result.findings] == [("odd", "version_mismatch")]
+    assert [(one.machine, one.rule) for one in result.findings] == [("odd", "version_mismatch")]
     assert sizes(result) == [7]
 
 
@@ -137,7 +184,7 @@ def test_a_machine_with_no_peers_is_listed_as_not_compared(nodes):
     write_snapshot(nodes, "node007", [RTX_2060])
     result = fleet(nodes)
     assert (result.findings, sizes(result)) == ((), [6, 1])
-    assert [one.machines for one in result.not_checked if one.check == "peers"] == [("node007",)]
+    assert [one.machines for one in result.not_checked if one.rule == "peers"] == [("node007",)]
 
 
 def test_only_the_values_that_findings_name_are_odd(tmp_path):
@@ -167,7 +214,7 @@ def test_gpus_that_run_the_same_slower_instruction_are_compared_by_it(tmp_path):
     limits = [{"bf16": {"value": None, "unit": "TFLOP/s", "at_least": tflops, "native": False}}
               for tflops in (550, 551, 400)]  # fmt: skip
     (finding,) = fleet(write_snapshot(tmp_path, "a", [H100] * 3, measured=limits)).findings
-    assert finding.message == "bf16 by mma.sync 400 TFLOP/s, 73% of the median 550 TFLOP/s"
+    assert finding.cause == "bf16 by mma.sync 400 TFLOP/s, 73% of the median 550 TFLOP/s"
 
 
 def test_one_against_one(tmp_path):
@@ -178,8 +225,8 @@ def test_one_against_one(tmp_path):
         assert fleet(pair).outliers == ("b",)
     tied = fleet([first, older])
     assert tied.outliers == ("a", "c")
-    assert all(one.expected is None and "no majority" in one.message for one in tied.findings)
-    assert fleet([first, write_snapshot(tmp_path, "d", [H100] * 2)]).outliers == ("a",)
+    assert all(one.expected is None and "no majority" in one.cause for one in tied.findings)
+    assert fleet([first, write_snapshot(tmp_path, "d", [H100] * 2)]).outliers == ()
 
 
 def test_a_narrow_slot_in_every_machine_is_the_design(tmp_path):
@@ -242,7 +289,7 @@ def test_containers_on_one_node_make_the_totals_upper_limits(tmp_path):
     result = fleet(tmp_path)
     assert (result.gpu_count, result.repeated_gpus) == (16, 8)
     assert str(result).startswith("2 machines, at most 16 GPUs")
-    assert "BF16 at most 15.83 PFLOP/s" in str(result)
+    assert "BF16 at most 15.83 PFLOP/s" in result.text(details=True)
 
 
 def test_a_uuid_that_all_of_a_machines_gpus_have_identifies_nothing():
@@ -264,7 +311,7 @@ def test_a_total_with_an_unknown_part_is_absent(nodes):
     result = fleet(nodes)
     assert (result.totals["bf16"].value, result.totals["bf16"].unknown_gpus) == (None, 1)
     assert result.targets is None
-    assert "No compiler targets" in result.notes[-1]
+    assert "No compiler targets" in result.to_dict()["notes"][-1]
 
 
 @settings(max_examples=10)

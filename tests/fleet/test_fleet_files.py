@@ -78,7 +78,7 @@ def test_a_change_for_the_worse_stands_out(tmp_path, after, change):
 
 def test_only_a_hosts_newest_file_meets_its_peers(tmp_path):
     write_nodes(tmp_path, 3)
-    write_snapshot(tmp_path, "a", eight(3, varied(CurrPcieLinkWidth=8)), file="z.json")
+    write_snapshot(tmp_path, "a", eight(3, varied(MaxPcieLinkGeneration=4)), file="z.json")
     write_snapshot(tmp_path, "a", day=2)
     result = fleet(tmp_path)
     assert (result.findings, len(result.machines)) == ((), 4)
@@ -231,7 +231,7 @@ def test_unreadable_files_are_named_and_the_rest_go_on(tmp_path, cli):
     (tmp_path / ".gpufacts-draft.tmp").write_text("{")
     os.mkfifo(tmp_path / "pipe")
     result = cli("fleet", tmp_path, tmp_path / "missing.json")
-    assert result.exit_code == 1
+    assert result.exit_code == 2
     assert "3 machines, 24 GPUs: none stands out; 5 files could not be read" in result.stdout
     for name in ("cut.json", "empty.json", "noise", "dangling.json", "missing.json"):
         assert str(tmp_path / name) in result.stdout
@@ -311,7 +311,7 @@ def test_the_output_never_replaces_an_input(tmp_path, cli):
 
 
 def test_the_example_fleet_has_its_planted_faults():
-    assert [(one.machine, one.gpu.index, one.kind) for one in fleet(EXAMPLES).findings] == [
+    assert [(one.machine, one.gpu_index, one.kind) for one in fleet(EXAMPLES).findings] == [
         ("example2", 1, "pcie_lanes_current"),
         ("example2", 3, "nvlinks_active"),
         ("example2", 1, "fault"),

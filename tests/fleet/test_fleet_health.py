@@ -9,7 +9,7 @@ import pytest
 from support.fleets import figures, varied, write_nodes, write_snapshot
 from support.standin_machines import H100, RTX_2060, SOUND_H100
 
-from gpufacts import check, fleet
+from gpufacts import fleet
 
 BRAKED = varied(SOUND_H100, CurrentClocksEventReasons=0x88)
 REMAP_PENDING = varied(SOUND_H100, **{"RemappedRows.2": 1})
@@ -37,12 +37,15 @@ def test_a_fault_that_every_machine_has_is_still_a_fault(tmp_path, cli):
     assert "node001, node002, node003\n    GPUs 0-1: FAULT: a power brake" in text
 
 
-def test_the_faults_are_those_of_check(tmp_path):
-    write_nodes(tmp_path, 2, [SOUND_H100] * 2)
-    sick = write_snapshot(tmp_path, "sick", [SOUND_H100, REMAP_PENDING])
-    (fault,), (expected,) = fleet(tmp_path).faults, check(sick).faults
-    assert (fault.machine, fault.gpu.uuid, fault.subject) == ("sick", expected.uuid, expected.rule)
-    assert fault.message.startswith(expected.cause)
+def test_faults_lead_the_report_and_totals_wait_behind_an_option(tmp_path, cli):
+    write_nodes(tmp_path, 3, [SOUND_H100])
+    write_snapshot(tmp_path, "a", [SOUND_H100], driver_version="570.86.15")
+    write_snapshot(tmp_path, "z", [REMAP_PENDING])
+    text = cli("fleet", tmp_path).stdout
+    assert text.splitlines()[2:4] == ["Faults", "  z"]
+    assert "FLOP/s" not in text and "gencode" not in text
+    for options in (["--details"], ["--cuda", "12.8"]):
+        assert "gencode" in cli("fleet", tmp_path, *options).stdout
 
 
 def test_a_warning_is_shown_and_drains_nothing(tmp_path, cli):
@@ -57,7 +60,7 @@ def test_a_warning_is_shown_and_drains_nothing(tmp_path, cli):
 def test_what_a_file_does_not_show_is_listed_as_not_checked(tmp_path):
     write_nodes(tmp_path, 2, [SOUND_H100] * 2)
     write_snapshot(tmp_path, "old", [varied()] * 2)
-    missed = {one.check: one.machines for one in fleet(tmp_path).not_checked}
+    missed = {one.rule: one.machines for one in fleet(tmp_path).not_checked}
     assert (missed["row_remap"], len(missed["speed"])) == (("old",), 3)
     assert "pcie_width" not in missed
 
@@ -109,7 +112,7 @@ def test_output_for_one_gpu_of_eight_does_not_clear_the_machine(tmp_path, record
 
 def test_an_inconclusive_test_is_listed_as_not_checked(tmp_path):
     write_nodes(tmp_path, 2, [SOUND_H100], measured=[figures(dram=2800)])
-    assert "dram_read (inconclusive)" in " ".join(str(fleet(tmp_path)).split())
+    assert "dram_read (inconclusive)" in " ".join(fleet(tmp_path).text(details=True).split())
 
 
 @pytest.mark.parametrize(("after", "labels"), [(SOUND_H100, ["mended:"]), (varied(), [])])

@@ -39,3 +39,14 @@ def test_the_filter_takes_several_words_in_any_order(opened, cluster):
     page = opened(cluster)
     page.get_by_label("Filter machines").fill("OUT h100 stands")
     assert page.locator("#machines tbody tr:visible td:first-child").all_inner_texts() == ["slow"]
+
+
+def test_the_filter_finds_only_what_a_row_shows_and_status_sorts_by_gravity(opened, cluster):
+    page = opened(cluster)
+    for _ in range(2):
+        page.locator("#machines th", has_text="Status").click()
+        shown = page.locator("#machines tbody td:nth-child(2)").all_inner_texts()
+        order = ["fault", "stands out", "nothing found"]
+        assert list(dict.fromkeys(shown)) in (order, order[::-1])
+    page.get_by_label("Filter machines").fill("replays")
+    assert page.locator("#machines tbody tr:visible").count() == 0

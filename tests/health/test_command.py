@@ -1,16 +1,11 @@
-"""`gpufacts check`, and the places where admins use it."""
+"""`gpufacts check`: its statuses, its report and the site's policy."""
 
 import json
-import os
-import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support.slurm import run_on_slurm
-from support.standin import standin_env
+from support.standin import use_standin
 from support.standin_machines import SOUND_H100
 
 import gpufacts
@@ -19,7 +14,6 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "health"
 SOUND = [SOUND_H100] * 8
 SICK = [*SOUND[:3], replace(SOUND_H100, nvml=SOUND_H100.nvml | {"RemappedRows.2": 1}), *SOUND[4:]]
 REASON = "GPU 3 (0000:04:00.0): a row remap is pending"
-PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 
 def test_a_fault_exits_1_and_the_first_line_is_the_reason(probe, cli):
@@ -86,7 +80,8 @@ def test_of_several_machines_the_sick_one_is_named_first(probe, cli, tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [["--expect-gpus", 0], ["--interval", "nan"], ["n.csv", "--interval", 5], ["missing.json"],
-     ["-o", "out.txt"], ["n.json", "-o", "n.json"]],
+     ["--timeout", 0], ["--ignore", ""], ["--since", "soon"], ["-o", "out.txt"],
+     ["n.json", "-o", "n.json"]],
 )  # fmt: skip
 def test_bad_input_is_not_a_verdict(cli, tmp_path, monkeypatch, arguments):
     monkeypatch.chdir(tmp_path)
@@ -95,49 +90,78 @@ def test_bad_input_is_not_a_verdict(cli, tmp_path, monkeypatch, arguments):
     assert cli("check", *arguments).exit_code == 2
 
 
-def test_promtool_accepts_the_metrics(probe, cli, tmp_path, need):
-    promtool = need(shutil.which("promtool"), "promtool, of Prometheus")
-    xids = "".join(f"4,1,5,-;NVRM: Xid (PCI:0000:02:00): {code}, x\n" for code in (48, 95, 13))
-    probe(SICK, env={"SLURMD_NODENAME": 'odd"\\host'}, files={"dev/kmsg": xids})
-    assert cli("check", "-o", tmp_path / "gpu.prom").exit_code == 1
-    text = (tmp_path / "gpu.prom").read_text()
-    subprocess.run([promtool, "check", "metrics"], input=text, text=True, check=True)
-    assert 'gpufacts_check_faults{machine="odd\\"\\\\host"} 3\n' in text
-    series = [line.rpartition(" ")[0] for line in text.splitlines() if line[0] != "#"]
-    assert len(series) == len(set(series))
+def test_a_stray_file_is_named_and_hides_nothing(probe, cli, tmp_path):
+    folder = tmp_path / "nodes"
+    gpufacts.save_snapshot(probe(SOUND, env={"SLURMD_NODENAME": "a"}), f"{folder}/")
+    (folder / "notes.txt").write_text("Ask about the fans.\n")
+    for command in ("check", "fleet"):
+        result = cli(command, folder)
+        assert (result.exit_code, "notes.txt" in result.stdout) == (2, True)
+    document = gpufacts.check(folder).to_dict()
+    assert document["verdict"] == "not checked"
+    assert [one["file"] for one in document["unreadable"]] == [str(folder / "notes.txt")]
+    gpufacts.save_snapshot(probe(SICK, env={"SLURMD_NODENAME": "b"}), f"{folder}/")
+    for command in ("check", "fleet"):
+        result = cli(command, folder)
+        assert (result.exit_code, "notes.txt" in result.stdout) == (1, True)
+        assert "a row remap is pending" in result.stdout
 
 
-@pytest.mark.parametrize(("gpus", "status", "start"), [(SOUND, 0, "No fault"), (SICK, 1, REASON)])
-def test_the_node_problem_detector_plugin(tmp_path, gpus, status, start):
-    config = json.loads((EXAMPLES / "node-problem-detector.json").read_text())
-    (rule,) = config["rules"]
-    assert rule["condition"] == config["conditions"][0]["type"]
-    env = os.environ | standin_env(tmp_path, gpus) | {"PATH": PATH}
-    command = [EXAMPLES / Path(rule["path"]).name, *rule["args"]]
-    run = subprocess.run(command, env=env, capture_output=True, text=True)
-    (line,) = run.stdout.splitlines()
-    assert (run.returncode, line[: len(start)]) == (status, start)
-    assert len(line) <= config["pluginConfig"]["max_output_length"]
+@pytest.mark.parametrize("rules", [["row_remap", "xid"], ["row_remap,xid"]])
+def test_an_ignored_rule_is_listed_and_neither_fails_nor_passes(probe, cli, tmp_path, rules):
+    probe(SICK, env={"SLURMD_NODENAME": "n"})
+    result = cli("check", *(f"--ignore={rule}" for rule in rules), "-o", tmp_path / "n.prom")
+    assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "Ignored: row_remap and xid.")
+    assert 'gpufacts_check_ignored{machine="n",rule="xid"} 1' in (tmp_path / "n.prom").read_text()
+    (machine,) = gpufacts.check(ignore=rules).to_dict()["machines"]
+    assert (machine["ignored"], machine["findings"]) == (["row_remap", "xid"], [])
+    assert "row_remap" not in machine["passed"]
+    assert "xid" not in [rule["rule"] for rule in machine["not_checked"]]
 
 
-def test_slurm_drains_the_sick_node_with_our_reason(need, tmp_path):
-    for node, gpus in (("sound", SOUND), ("sick", SICK)):
-        env = standin_env(tmp_path, gpus) | {"PATH": PATH}
-        (tmp_path / f"{node}.env").write_text(
-            "".join(f"export {k}='{v}'\n" for k, v in env.items())
-        )
-    # This gives each node its own GPUs and the private slurm.conf, once the cluster is up.
-    program = tmp_path / "program"
-    program.write_text(
-        f'#!/bin/sh\ncd "{tmp_path}" && [ -s conf ] && [ ! -e "$SLURMD_NODENAME.done" ] || exit 0\n'
-        'read SLURM_CONF < conf; export SLURM_CONF; . "./$SLURMD_NODENAME.env"\n'
-        f'"{EXAMPLES}/slurm-health-check.sh"; touch "$SLURMD_NODENAME.done"\n'
-    )
-    program.chmod(0o755)
-    wait = (
-        'echo "$SLURM_CONF" > conf; until [ -e sound.done ] && [ -e sick.done ]; do sleep 0.2; '
-        'done; sinfo --Node --noheader --format="%N %T %E"'
-    )
-    conf = f"HealthCheckProgram={program}\nHealthCheckInterval=2"
-    printed = run_on_slurm(need, ["sound", "sick"], ["sh", "-c", wait], tmp_path, conf)
-    assert printed.splitlines() == [f"sick drained gpufacts: {REASON}", "sound idle none"]
+@pytest.mark.parametrize("command", ["check", "fleet"])
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [("row-remap", "row_remap"), ("ECC", "uncorrectable_ecc"), ("?", "The rules are")],
+)
+def test_a_misspelled_rule_is_refused_with_a_hint(cli, command, typed, hint):
+    result = cli(command, EXAMPLES / "made-up-node.csv", "--ignore", typed)
+    assert (result.exit_code, hint in " ".join(result.stderr.split())) == (2, True)
+
+
+@pytest.mark.parametrize("command", ["check", "fleet"])
+@pytest.mark.parametrize(("since", "status"), [("2026-07-02", 1), ("2026-07-05", 0)])
+def test_since_leaves_out_an_old_xid(cli, command, since, status):
+    log = "2026-07-03T21:14:02+0000 n1 kernel: NVRM: Xid (PCI:0000:3b:00): 79, pid=1, name=a\n"
+    assert cli(command, "-", "--since", since, stdin=log).exit_code == status
+
+
+def test_the_timeout_decides_when_a_driver_has_hung(cli, monkeypatch, tmp_path):
+    use_standin(monkeypatch, tmp_path, SOUND[:1], faults={"cuda.init": "hang"})
+    result = cli("check", "--timeout", 2)
+    assert (result.exit_code, "after 2 s" in result.stdout) == (1, True)
+
+
+def test_commands_name_the_real_gpu_and_its_default_limit():
+    report = gpufacts.check(EXAMPLES / "made-up-node.csv")
+    reset, restore = (finding.remedy for finding in report.findings)
+    assert "`sudo nvidia-smi -r -i 0000:3b:00.0`" in reset
+    assert "`sudo nvidia-smi -i 0000:4c:00.0 -pl 700`" in restore
+
+
+def test_a_gpu_with_no_address_is_named_by_its_index(cli):
+    csv = "index, name, remapped_rows.pending\n0, NVIDIA L4, No\n1, NVIDIA L4, Yes\n"
+    assert "`sudo nvidia-smi -r -i 1`" in cli("check", "-", stdin=csv).stdout
+
+
+def test_what_was_not_checked_is_one_line_unless_asked_for(probe, cli):
+    probe(SOUND[:4], faults={"nvml.devices.3.handle": 15})
+    brief, full = cli("check").stdout, cli("check", "--details").stdout
+    assert brief.splitlines()[-1].startswith("Not checked: Xid errors and ")
+    assert "row remaps" not in brief
+    assert (full.count("on GPU 3"), "row remaps" in full) == (1, True)
+
+
+def test_list_numbers_its_findings_as_its_table_does(probe, cli):
+    probe(SICK, env={"CUDA_VISIBLE_DEVICES": "6,3"})
+    assert "GPU 1 (0000:04:00.0): a row remap" in cli("list").stdout

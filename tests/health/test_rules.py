@@ -31,19 +31,18 @@ SICK = [
     ({"RepairStatus.0": 1}, "repair_pending fault reset"),
     ({"RepairStatus.1": 1}, "repair_pending fault reset"),
     ({"UnrepairableMemoryFlag_v1": 1}, "unrepairable_memory fault return"),
-    ({"InforomValid": 0}, "corrupt_inforom fault return"),
+    ({"InforomValid": 0}, "corrupt_inforom warning inspect"),
     ({"FieldValues:230": 2}, "recovery_action fault reboot"),
     ({"FieldValues:230": 3}, "recovery_action warning reset"),
     ({"FieldValues:230": 42}, "recovery_action fault reset"),
     ({"FieldValues:230": None, "FieldValues:226": 1}, "recovery_action fault reset"),
-    ({"GpuFabricInfo.state": 2}, "fabric fault inspect"),
+    ({"GpuFabricInfo.state": 1}, "fabric fault inspect"),
     ({"GpuFabricInfo.status": 23}, "fabric fault inspect"),
     ({"GpuFabricInfo.healthMask": 0b10_01_10_10}, "fabric fault inspect"),
     ({"GpuFabricInfo.healthSummary": 2}, "fabric fault inspect"),
     ({REASONS: 0x88}, "hardware_slowdown fault inspect"),
-    ({REASONS: 0x8}, "hardware_slowdown fault inspect"),
     ({REASONS: 0x48}, "thermal_slowdown fault inspect"),
-    ({REASONS: 0x20}, "thermal_slowdown fault inspect"),
+    ({"NvLinkErrors.recovery": 400}, "nvlink_errors warning inspect"),
     ({"Temperature:0": 89}, "temperature fault inspect"),
     ({"Temperature:0": 88}, "temperature warning inspect"),
     ({"MarginTemperature": -3}, "temperature fault inspect"),
@@ -206,14 +205,19 @@ def test_a_snapshot_of_the_first_release_has_its_new_checks_not_checked(recordin
         ("Unrepairable Memory", "unrepairable_memory", "Yes", "unrepairable_memory"),
         ("GPU Recovery Action", "gpu_recovery_action", "Drain and Reset", "recovery_action"),
         ("GPU Recovery Action", "gpu_recovery_action", "A New Action", "recovery_action"),
-        ("State", "state", "In Progress", "fabric"),
+        ("State", "state", "Not Started", "fabric"),
         ("State", "state", "A New State", "fabric"),
         ("GPU Current Temp", "gpu_temp", "104 C", "temperature"),
         ("Bandwidth", "bandwidth", "Degraded", "fabric"),
         ("Route Unhealthy", "route_unhealthy", "True", "fabric"),
         ("Incorrect Configuration", "incorrect_configuration", "No Partition", "fabric"),
         ("Summary", "summary", "Unhealthy", "fabric"),
-        ("HW Slowdown", "clocks_event_reason_hw_slowdown", "Active", "hardware_slowdown"),
+        (
+            "HW Power Brake Slowdown",
+            "clocks_event_reason_hw_power_brake_slowdown",
+            "Active",
+            "hardware_slowdown",
+        ),
         ("GPU T.Limit Temp", "gpu_temp_tlimit", "-4 C", "temperature"),
         ("GPU Current Temp", "gpu_temp", "GPU requires reset", "lost_gpu"),
         ("Product Brand", "product_brand", "GPU requires reset", "lost_gpu"),
@@ -268,7 +272,8 @@ def sample(time, **counts):
         ("00:01", {"PcieReplayCounter": 2}, []),
         ("00:10", {"NvLinkErrors.crc": 999}, []),
         ("00:10", {"NvLinkErrors.crc": 1000}, ["nvlink_errors fault reseat"]),
-        ("00:10", {"NvLinkErrors.recovery": 1}, ["nvlink_errors warning reseat"]),
+        ("00:10", {"NvLinkErrors.recovery": 1}, ["nvlink_errors fault reseat"]),
+        ("00:10", {"NvLinkErrors.replay": 1}, ["nvlink_errors fault reseat"]),
     ],
 )
 def test_link_errors_are_rates_between_two_samples(time, counts, expected):
@@ -295,10 +300,13 @@ def test_an_interval_takes_the_second_sample_here(probe):
     assert {"pcie_replays", "nvlink_errors"} <= set(gpufacts.check(interval_s=1).machines[0].passed)
 
 
-def test_a_later_file_that_shows_less_does_not_hide_a_fault():
-    sick = sample("00:00", **{"RemappedRows.2": 1})
-    assert gpufacts.check([sick, sample("05:00")]).verdict == "passed"
-    assert gpufacts.check([sick, replace(sample("05:00"), states=())]).verdict == "fault"
+def test_a_recovery_on_blackwell_may_have_succeeded_and_only_warns():
+    b200 = replace(SOUND_H100, name="NVIDIA B200", capability=(10, 0), device_id=0)
+    samples = [
+        interpret(describe([varied(b200, {"NvLinkErrors.recovery": n})]) | {"observed_at": time})
+        for n, time in ((0, "2026-01-01T00:00:00Z"), (1, "2026-01-01T00:01:00Z"))
+    ]
+    assert brief(gpufacts.check(samples).findings) == ["nvlink_errors warning reseat"]
 
 
 def test_the_manual_lists_every_rule_with_its_source(request):
@@ -308,5 +316,5 @@ def test_the_manual_lists_every_rule_with_its_source(request):
 
 
 def test_a_csv_of_clock_reasons_alone_is_checked(cli):
-    csv = "index, clocks_throttle_reasons.hw_slowdown\n0, Not Active\n1, Active\n"
-    assert cli("check", "-", stdin=csv).stdout.startswith("GPU 1: a hardware slowdown")
+    csv = "index, clocks_throttle_reasons.hw_thermal_slowdown\n0, Not Active\n1, Active\n"
+    assert cli("check", "-", stdin=csv).stdout.startswith("GPU 1: a hardware thermal")

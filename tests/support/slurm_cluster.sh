@@ -35,6 +35,9 @@ PartitionName=all Nodes=ALL Default=YES State=UP
 ${EXTRA_CONF:-}
 CONF
 mkdir "$folder/state"
+# Where EXTRA_CONF gives the nodes eight GPUs, Slurm wants a file for each.
+for gpu in 0 1 2 3 4 5 6 7; do : > "$folder/gpu$gpu"; done
+echo "Name=gpu File=$folder/gpu[0-7]" > "$folder/gres.conf"
 port=17000
 for node in $nodes; do
   port=$((port + 1))

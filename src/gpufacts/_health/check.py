@@ -14,10 +14,10 @@ from gpufacts._health.policy import Policy, checked_policy
 from gpufacts._health.result import ERROR_COUNTS, HealthReport
 from gpufacts._health.rules.links import FABRIC_SETTLE_S
 from gpufacts._health.samples import Sample, read_samples, sample_of
-from gpufacts._machine.api import this_machine
+from gpufacts._machine.api import TIMEOUT_S, this_machine
 from gpufacts._machine.result import Machine
 
-LONGEST_WAIT_S = 3600
+LONGEST_INTERVAL_S = 3600
 # CUDA does not start until the fabric is up, so this problem passes with that state.
 _NO_FABRIC = "fabric_not_ready"
 
@@ -29,7 +29,7 @@ def check(
     interval_s: float | None = None,
     ignore: str | Iterable[str] = (),
     since: str | datetime | None = None,
-    timeout_s: float | None = None,
+    timeout_s: float = TIMEOUT_S,
 ) -> HealthReport:
     """Check this machine's GPUs, or those of other machines, with no load and no CUDA context.
 
@@ -48,9 +48,8 @@ def check(
         print(report.verdict, report.summary)
     """
     policy = checked_policy(expect_gpus=expect_gpus, ignore=ignore, since=since)
-    for name, seconds in (("interval", interval_s), ("timeout", timeout_s)):
-        if seconds is not None and not 1 <= seconds <= LONGEST_WAIT_S:
-            raise InputError(f"The {name} is from 1 to {LONGEST_WAIT_S} s, not {seconds:g}.")
+    if interval_s is not None and not 1 <= interval_s <= LONGEST_INTERVAL_S:
+        raise InputError(f"The interval is from 1 to {LONGEST_INTERVAL_S} s, not {interval_s:g}.")
     if machine is None:
         return _check_this_machine(policy, interval_s, timeout_s)
     if interval_s is not None:
@@ -71,13 +70,11 @@ def check(
     )
 
 
-def _check_this_machine(
-    policy: Policy, interval_s: float | None, timeout_s: float | None
-) -> HealthReport:
+def _check_this_machine(policy: Policy, interval_s: float | None, timeout_s: float) -> HealthReport:
     start, start_s = datetime.now(UTC), time.monotonic()
 
     def take_sample() -> Sample:
-        machine = this_machine(refresh=True)
+        machine = this_machine(refresh=True, timeout_s=timeout_s)
         sample = sample_of(machine, "this machine", policy.since)
         # A rate needs more than the whole seconds of a snapshot, from a clock that cannot be set.
         sample.time = start + timedelta(seconds=time.monotonic() - start_s)

@@ -1,6 +1,5 @@
 """Which samples and logs are of the same machine. Only host names and GPU UUIDs decide it."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,8 +8,6 @@ from typing import TypeVar
 from gpufacts._health.samples import Sample
 
 Item = TypeVar("Item")
-
-_DIGITS = re.compile(r"(\d{1,18})")
 
 
 @dataclass
@@ -29,13 +26,8 @@ class Series:
         return next((sample.hostname for sample in self.samples if sample.hostname), None)
 
 
-def natural_order(name: str) -> list[str | int]:
-    """A sort key that puts node2 before node10."""
-    return [int(part) if at % 2 else part for at, part in enumerate(_DIGITS.split(name))]
-
-
 def group_samples(samples: Sequence[Sample], name_of: Callable[[str], str] = str) -> list[Series]:
-    """Return the machines in the order of their names. `name_of` names one after its file.
+    """Return the machines in the order given. `name_of` names one after its file.
 
     Samples that may or may not be of one machine stay apart.
     """
@@ -51,8 +43,9 @@ def group_samples(samples: Sequence[Sample], name_of: Callable[[str], str] = str
             group.sort(key=lambda sample: given_order[id(sample)])
             machines += map(Series, _in_time_order(group))
     machines += _attach_logs([sample for sample in samples if sample.is_log], machines)
+    machines.sort(key=lambda series: given_order[id(series.samples[0])])
     _name_uniquely(machines, name_of)
-    return sorted(machines, key=lambda series: natural_order(series.name))
+    return machines
 
 
 def _by_hostname(samples: Iterable[Sample]) -> Iterable[list[Sample]]:

@@ -5,6 +5,7 @@ import click
 from gpufacts._core.files import check_outputs
 from gpufacts._health.check import check
 from gpufacts._health.result import HealthReport
+from gpufacts._machine.api import TIMEOUT_S
 from gpufacts.cli.common import NEGATIVE_VERDICT, json_option, show_result
 from gpufacts.cli.exits import BAD_INPUT, NO_GPU
 
@@ -37,8 +38,9 @@ since_option = click.option(
     "--timeout",
     "timeout_s",
     type=float,
+    default=TIMEOUT_S,
     metavar="SECONDS",
-    help="How long the driver may take to answer before that is a fault.",
+    help=f"How long the driver may take to answer before that is a fault. Default: {TIMEOUT_S:g}.",
 )
 @click.option("--details", is_flag=True, help="List every check that was not made, and why.")
 @click.option(
@@ -56,7 +58,7 @@ def command(
     interval_s: float | None,
     ignore: tuple[str, ...],
     since: str | None,
-    timeout_s: float | None,
+    timeout_s: float,
     details: bool,
     outputs: tuple[str, ...],
     as_json: bool,

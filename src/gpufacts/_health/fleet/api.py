@@ -7,6 +7,7 @@ from pathlib import PurePath
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
 from gpufacts._health.fleet.compare import DIFFERENCES, compare
+from gpufacts._health.fleet.grouping import natural_order
 from gpufacts._health.fleet.machines import fleet_machine
 from gpufacts._health.fleet.result import Fleet
 from gpufacts._health.identity import group_samples
@@ -53,7 +54,8 @@ def fleet(
         reasons = [file.reason for file in unreadable[:5]]
         how = "Collect files with `srun --ntasks-per-node=1 gpufacts snapshot -o results/`."
         raise InputError("\n".join(["No machine could be read.", *reasons, how]))
-    return compare(group_samples(samples, _name_of), unreadable, policy, cuda)
+    read = sorted(group_samples(samples, _name_of), key=lambda series: natural_order(series.name))
+    return compare(read, unreadable, policy, cuda)
 
 
 def _name_of(file: str) -> str:

@@ -106,15 +106,16 @@ def _compare_group(
     models: dict[str, int], machines: Sequence[FleetMachine], ignore: set[str]
 ) -> tuple[FleetGroup, list[HealthFinding]]:
     differences = [one for one in find_differences(models, machines) if one.rule not in ignore]
-    distributions = find_distributions(machines)
+    # With no distributions, no GPU and no group is slow.
+    measured = () if "measurement" in ignore else machines
+    distributions = find_distributions(measured)
     group = FleetGroup(
         models=models,
         machines=tuple(machines),
         settings=tuple(tally_settings(machines, differences)),
         distributions=tuple(distributions.values()),
     )
-    slow = () if "measurement" in ignore else find_slow_gpus(machines, distributions)
-    return group, [*differences, *slow]
+    return group, [*differences, *find_slow_gpus(measured, distributions)]
 
 
 def _sharing_hostnames(machines: Sequence[FleetMachine]) -> list[list[FleetMachine]]:

@@ -1,10 +1,10 @@
 """Which machines are each other's peers."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
 from gpufacts._health.fleet.machines import FleetMachine
-from gpufacts._health.identity import natural_order
 
 # Each GPU model of a machine, and how many of it there are.
 Build = tuple[tuple[str, int], ...]
@@ -13,6 +13,12 @@ Build = tuple[tuple[str, int], ...]
 _LEAST_FOR_UNIFORM = 3
 # Machines are sold with 1, 2, 3 or 4 GPUs. Above that, an odd number means that one is lost.
 _MOST_SOLD_SINGLY = 4
+_DIGITS = re.compile(r"(\d{1,18})")
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts node2 before node10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(_DIGITS.split(name))]
 
 
 def group_machines(machines: Sequence[FleetMachine]) -> dict[Build, list[FleetMachine]]:
