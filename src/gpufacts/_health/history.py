@@ -138,7 +138,7 @@ def _vanished_gpus(samples: Sequence[Sample]) -> Iterator[HealthFinding]:
             cause="it has vanished from the list of GPUs",
             action="reboot",
             remedy=REMEDIES["reboot"],
-            gpu_index=gpu.index,
+            gpu_index=gpu.gpu_index,
             uuid=uuid,
             pci_address=gpu.pci_address,
         )

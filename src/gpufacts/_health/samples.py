@@ -32,7 +32,7 @@ Describe = Callable[[Machine, str, MachineHealth], Any]
 
 
 class GpuIdentity(NamedTuple):
-    index: int
+    gpu_index: int
     pci_address: str | None
     # Its name and its PCI ID, as far as they are known.
     products: tuple[str, ...]
@@ -151,7 +151,9 @@ def _list_entries(
             origin = source.file or f"argument {position}"
             entries[position] = sample_of(source, origin, since, describe)
         elif not os.path.isdir(path := os.fspath(source)):
-            entries.setdefault(_identity(path), path)
+            # A shell's `results/*` also names the reports that were written there.
+            if not is_report(path):
+                entries.setdefault(_identity(path), path)
         else:
             for file in files_in(path):
                 if isinstance(file, Unlisted):
@@ -184,9 +186,6 @@ def _read_file(file: str, since: datetime | None, describe: Describe | None) -> 
     # A live check reads no file, and should not wait for the readers to load.
     from gpufacts._machine.saved import read_saved
 
-    # A shell's `results/*` also names the reports that were written there.
-    if is_report(file):
-        return []
     try:
         machines = read_saved(file)
     except GpuFactsError as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import partial
 from pathlib import PurePath
 
 from gpufacts._core.errors import InputError
@@ -48,7 +49,11 @@ def fleet(
         # This refuses an unknown version before the long read.
         toolkits_named(cuda)
     samples, unreadable = read_samples(
-        machines, policy.since, describe=fleet_machine, workers=workers, progress=progress
+        machines,
+        policy.since,
+        describe=partial(fleet_machine, {}),
+        workers=workers,
+        progress=progress,
     )
     if not samples:
         reasons = [file.reason for file in unreadable[:5]]

@@ -1,7 +1,7 @@
 """How the machines of a group differ in build and settings. Unknown is never different."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpufacts._core.findings import HealthFinding
@@ -37,11 +37,11 @@ def _setting_differences(model: str, machines: Sequence[FleetMachine]) -> Iterat
     by_machine = {
         machine.name: [gpu for gpu in machine.gpus if gpu.model == model] for machine in machines
     }
-    all_gpus = [gpu for gpus in by_machine.values() for gpu in gpus]
+    by_key = _count_settings(gpu for gpus in by_machine.values() for gpu in gpus)
     reported = set()
     for rule in SETTINGS:
         key = rule.key
-        if not rule.between_peers or len({gpu.settings.get(key) for gpu in all_gpus} - {None}) < 2:
+        if not rule.between_peers or len(by_key[key]) < 2:
             continue
         readings = (
             [_Reading(name, gpu, gpu.settings[key]) for gpu in gpus if key in gpu.settings]
@@ -54,15 +54,25 @@ def _setting_differences(model: str, machines: Sequence[FleetMachine]) -> Iterat
                 yield finding
 
 
+def _count_settings(gpus: Iterable[FleetGpu]) -> defaultdict[str, Counter[Any]]:
+    """Count each value of each setting. Most GPUs are set alike, and are counted together."""
+    by_key: defaultdict[str, Counter[Any]] = defaultdict(Counter)
+    for settings, count in Counter(tuple(gpu.settings.items()) for gpu in gpus).items():
+        for key, value in settings:
+            by_key[key][value] += count
+    return by_key
+
+
 def tally_settings(
     machines: Sequence[FleetMachine], findings: Sequence[HealthFinding]
 ) -> Iterator[SettingTally]:
     """Each setting's values, marked odd where the findings name them."""
     gpus = [gpu for machine in machines for gpu in machine.gpus]
+    by_key = _count_settings(gpus)
     columns: list[tuple[SettingRule, Counter[Any]]] = [
         (DRIVER, Counter(machine.driver_version for machine in machines)),
         (MODEL, Counter(gpu.model for gpu in gpus)),
-        *((rule, Counter(gpu.settings.get(rule.key) for gpu in gpus)) for rule in SETTINGS),
+        *((rule, by_key[rule.key]) for rule in SETTINGS),
     ]
     odd_values = {(finding.rule, finding.value) for finding in findings}
     for rule, counts in columns:

@@ -8,6 +8,7 @@ from typing import Any
 from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.errors import UnknownFigureError, UnsupportedPrecisionError
 from gpufacts._core.findings import HealthFinding, MachineHealth
+from gpufacts._core.frozen import FrozenMap
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.version import Version
 from gpufacts._health.assess import PARTIAL_FILE
@@ -19,6 +20,8 @@ from gpufacts._machine.result import Machine, is_seen_by_driver
 TOTALLED_PRECISIONS = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "fp4", "int8")
 _MEMORY_FIGURES = ("memory_gib", "memory_bandwidth_gbs")
 CAPACITIES = (*_MEMORY_FIGURES, *TOTALLED_PRECISIONS)
+# The capacities of each kind of GPU seen so far. A fleet has few, and peaks are slow to work out.
+KnownCapacities = dict[object, Mapping[str, float | None]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +122,9 @@ def gpu_label(finding: HealthFinding) -> str | None:
     return finding.pci_address if finding.gpu_index is None else str(finding.gpu_index)
 
 
-def fleet_machine(machine: Machine, file: str, health: MachineHealth) -> FleetMachine:
+def fleet_machine(
+    known: KnownCapacities, machine: Machine, file: str, health: MachineHealth
+) -> FleetMachine:
     return FleetMachine(
         name=machine.hostname or file,
         hostname=machine.hostname,
@@ -127,7 +132,7 @@ def fleet_machine(machine: Machine, file: str, health: MachineHealth) -> FleetMa
         observed_at=machine.observed_at,
         driver_version=machine.driver_version,
         cuda_driver_version=machine.cuda_driver_version,
-        gpus=_whole_gpus(machine),
+        gpus=_whole_gpus(machine, known),
         problems=machine.problems,
         health=health,
         has_health_readings=_has_health_readings(machine, health),
@@ -146,7 +151,7 @@ def _has_health_readings(machine: Machine, health: MachineHealth) -> bool:
     return needed.isdisjoint(rule.rule for rule in health.not_checked)
 
 
-def _whole_gpus(machine: Machine) -> tuple[FleetGpu, ...]:
+def _whole_gpus(machine: Machine, known: KnownCapacities) -> tuple[FleetGpu, ...]:
     listed = set(map(_gpu_key, machine.gpus))
     slices: dict[object, list[Gpu]] = {}
     whole = []
@@ -160,13 +165,11 @@ def _whole_gpus(machine: Machine) -> tuple[FleetGpu, ...]:
         whole = [gpu for gpu in whole if is_seen_by_driver(gpu) and not gpu.attributes.get("lost")]
 
     gpus = []
-    # A machine's GPUs are nearly always alike, and their peaks are slow to work out.
-    capacities: dict[object, dict[str, float | None]] = {}
     for position, gpu in enumerate(whole):
         sizes = (gpu.sm_count, gpu.sm_clock_mhz, gpu.memory_gib, gpu.memory_bandwidth_gbs)
         kind = (gpu.name, gpu.product, gpu.compute_capability, *sizes)
-        if kind not in capacities:
-            capacities[kind] = _capacities(gpu)
+        if kind not in known:
+            known[kind] = _capacities(gpu)
         index = gpu.attributes.get("nvml_index", gpu.index)
         mig_slices = slices.get(_gpu_key(gpu), [])
         gpus.append(
@@ -179,7 +182,7 @@ def _whole_gpus(machine: Machine) -> tuple[FleetGpu, ...]:
                 is_seen_by_driver=is_seen_by_driver(gpu),
                 compute_capability=gpu.compute_capability,
                 settings=settings_of(gpu, mig_slices),
-                capacities=capacities[kind],
+                capacities=known[kind],
                 figures=figures_of(machine, [gpu, *mig_slices]),
             )
         )
@@ -191,13 +194,13 @@ def _gpu_key(gpu: Gpu) -> object:
     return gpu.name, gpu.uuid, gpu.pci_address, gpu.attributes.get("nvml_index")
 
 
-def _capacities(gpu: Gpu) -> dict[str, float | None]:
+def _capacities(gpu: Gpu) -> Mapping[str, float | None]:
     """A figure that is only an upper limit, as a vGPU's bandwidth is, cannot be added up."""
     limits = gpu.upper_limits
     memory = {key: getattr(gpu, key) for key in _MEMORY_FIGURES if key not in limits}
     peaks = {name: _peak(gpu, name) for name in TOTALLED_PRECISIONS}
     exact = {name: peak for name, peak in peaks.items() if peak == 0 or "peak_tflops" not in limits}
-    return dict.fromkeys(CAPACITIES) | memory | exact
+    return FrozenMap(dict.fromkeys(CAPACITIES) | memory | exact)
 
 
 def _peak(gpu: Gpu, precision: str) -> float | None:
