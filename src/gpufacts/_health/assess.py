@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import lru_cache
 
 from gpufacts._core.driver_errors import (
     NVML_NO_PERMISSION,
@@ -31,6 +32,8 @@ TITLES = {
     GPU_COUNT_RULE: "the number of GPUs",
 }
 _NO_GPU_READ = UncheckedRule(rule="gpu_state", title="the GPUs' state", reason="no GPU was read")
+# The machines of a fleet miss the same checks, and one record for each saves time and memory.
+_shared_unchecked = lru_cache(maxsize=1024)(UncheckedRule)
 _MAY_PASS = (
     "This can pass by itself, and is a fault if `gpufacts check` on the machine sees it last."
 )
@@ -84,11 +87,11 @@ def assess(
             passed += [rule.name] if "passed" in kinds else []
             continue
         judged = list(zip(subjects, outcomes, strict=True))
-        findings += (
+        findings += [
             _finding(rule, subject, outcome, lasting)
             for subject, outcome in judged
             if isinstance(outcome, Failed)
-        )
+        ]
         not_checked += _unchecked(rule, judged)
     if not subjects:
         not_checked.append(_NO_GPU_READ)
@@ -166,7 +169,7 @@ def _unchecked(rule: Rule, outcomes: Sequence[tuple[Subject, object]]) -> Iterat
             by_reason.setdefault(reason, []).append(subject.state.gpu_index)
     for reason, indices in by_reason.items():
         some = tuple(indices) if len(indices) < len(outcomes) else ()
-        yield UncheckedRule(rule=rule.name, title=rule.title, reason=reason, gpu_indices=some)
+        yield _shared_unchecked(rule=rule.name, title=rule.title, reason=reason, gpu_indices=some)
 
 
 def _refusal(state: GpuState, reading: str) -> str | None:

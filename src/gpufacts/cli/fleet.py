@@ -9,7 +9,14 @@ from gpufacts._health.fleet.result import Fleet
 from gpufacts._health.fleet.views.data import fleet_csv
 from gpufacts._health.fleet.views.text import remarks
 from gpufacts.cli.check import ignore_option, since_option
-from gpufacts.cli.common import NEGATIVE_VERDICT, json_option, progress, show_result, tell
+from gpufacts.cli.common import (
+    NEGATIVE_VERDICT,
+    json_option,
+    no_cycle_collection,
+    progress,
+    show_result,
+    tell,
+)
 from gpufacts.cli.exits import BAD_INPUT
 
 
@@ -48,7 +55,7 @@ def command(
     if as_csv and as_json:
         raise click.UsageError("Choose one of --csv and --json.")
     check_outputs([output], paths, Fleet.formats)
-    with progress() as show:
+    with progress() as show, no_cycle_collection():
         result = fleet(
             paths, cuda=cuda, ignore=ignore, since=since, workers=worker_count(), progress=show
         )

@@ -79,7 +79,7 @@ _shared_test = lru_cache(maxsize=4096)(ComparedTest)
 def figures_of(machine: Machine, parts: list[Gpu]) -> GpuFigures:
     """`parts` are one GPU and its MIG slices."""
     figures = GpuFigures(values={}, fractions_of_peak={}, failures={}, inconclusive=[])
-    for gpu in parts:
+    for gpu in (part for part in parts if part.measurements):
         model = model_of(gpu)
         links = [link for link in machine.links if link.source == gpu.index]
         for key, saved in gpu.measurements.items():
