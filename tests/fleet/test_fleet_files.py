@@ -321,8 +321,9 @@ def test_the_example_fleet_has_its_planted_faults():
 
 
 def test_a_gpu_that_was_sampled_five_times_is_one_gpu(tmp_path):
-    rows = (f"2026/01/01 10:00:0{n}.000, NVIDIA H100 80GB HBM3, 81559 MiB\n" for n in range(5))
-    (tmp_path / "loop.csv").write_text("timestamp, name, memory.total [MiB]\n" + "".join(rows))
+    uuid = "GPU-00000001-0000-4000-8000-000000000000"
+    rows = (f"2026/01/01 10:00:0{n}.000, NVIDIA H100 80GB HBM3, {uuid}\n" for n in range(5))
+    (tmp_path / "loop.csv").write_text("timestamp, name, uuid\n" + "".join(rows))
     assert fleet(tmp_path).gpu_count == 1
 
 

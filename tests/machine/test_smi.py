@@ -215,7 +215,8 @@ def test_headings_retyped_as_words(load):
 
 
 def test_the_time_of_the_last_sample(load):
-    text = "timestamp, name\n2026/07/13 09:00:00.000, Tesla T4\n2026/07/14 09:00:26.123, Tesla T4\n"
+    row = "2026/07/{} 09:00:26.123, Tesla T4, GPU-00000001-0000-4000-8000-000000000000\n".format
+    text = f"timestamp, name, uuid\n{row(13)}{row(14)}"
     assert load(text).observed_at == "2026-07-14T09:00:26"
 
 

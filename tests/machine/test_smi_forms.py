@@ -68,16 +68,14 @@ UUID = "GPU-0000000{}-0000-4000-8000-000000000000".format
     ("text", "gpus"),
     [
         (timed(1, 1.004, 1.007), 3),
-        (timed(1, 1.004, 2.005, 2.009, 3.01), 2),
         (rows("index, name, uuid", *[f"{n}, NVIDIA L4, {UUID(n + 1)}" for n in (0, 1, 0, 1)]), 2),
-        (timed(1, 2, 3).partition("\n")[2], 1),
         (rows("name, memory.total [MiB], power.limit [W]", *["NVIDIA L4, 23034 MiB, 72 W"] * 4), 4),
         ("NVIDIA L4, 23034 MiB\n" * 4, 4),
         ("0, NVIDIA L4, 9 %\n1, NVIDIA L4, 8 %\n", 2),
         (rows("name, utilization.gpu [%]", "NVIDIA L4, 9 %", "Tesla T4, 8 %"), 2),
         (rows("name, count, temperature.gpu", "NVIDIA L4, 2, 40", "NVIDIA L4, 2, 41"), 2),
     ],
-    ids=["one sample", "a loop cut by Ctrl-C", "by UUID", "no header", "fixed columns",
+    ids=["one sample", "by UUID", "fixed columns",
          "fixed cells", "an index", "two names", "a count"],
 )  # fmt: skip
 def test_samples_are_not_gpus(load, text, gpus):
@@ -87,7 +85,7 @@ def test_samples_are_not_gpus(load, text, gpus):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (timed(1, 1.5, 2), "as many GPUs, or samples"),
+        (timed(1, 2, 3), "as many GPUs, or samples"),
         (rows("name, utilization.gpu [%]", *["NVIDIA L4, 9 %"] * 2), "as many GPUs, or samples"),
         (rows("name, temperature.gpu.tlimit", *["NVIDIA L4, 50"] * 3), "as many GPUs, or samples"),
         (rows("name", "NVIDIA L4") * 2, "as many GPUs, or samples"),

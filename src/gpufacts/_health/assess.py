@@ -94,8 +94,8 @@ def _finding(rule: Rule, subject: Subject, failed: Failed) -> HealthFinding:
         severity=failed.severity or rule.severity,
         cause=failed.cause,
         action=action,
-        remedy=REMEDIES.get(action, rule.remedy),
-        gpu_index=subject.state.gpu_index,
+        remedy=failed.remedy or REMEDIES.get(action, rule.remedy),
+        gpu_index=subject.shown_index,
         uuid=subject.gpu.uuid,
         pci_address=subject.gpu.pci_address,
     )

@@ -57,10 +57,11 @@ def load_machines(path: StrPath) -> tuple[Machine, ...]:
     """Every machine in a file. A CSV with a host column, or pdsh's output, can hold several."""
     from gpufacts._machine.saved import is_log_alone, read_saved
 
-    machines = read_saved(path)
-    if is_log_alone(machines[0]):
+    # Of a host's samples, the last one describes it.
+    latest = {saved.hostname: saved for saved in read_saved(path) if not is_log_alone(saved)}
+    if not latest:
         raise InputError(f"{path} is a kernel log, and lists no GPU. `check` reads its errors.")
-    return machines
+    return tuple(latest.values())
 
 
 def save_snapshot(machine: Machine, path_or_folder: StrPath) -> Path:

@@ -14,12 +14,11 @@ ProblemKind = Literal[
     "partial_output", "stated",
 ]  # fmt: skip
 
-# These are about this process's environment or about a file, and do not stop the checks.
-_WARNINGS = ("all_hidden", "no_cuda", "inconsistent_file", "partial_output")
-_ACTIONS: dict[str, HealthAction] = {
-    **dict.fromkeys(("version_mismatch", "lost_gpu", "driver_hang"), "reboot"),
-    "corrupt_inforom": "return",
-}
+# These are about this process's environment or about a file, or leave the GPU able to work.
+_WARNINGS = ("all_hidden", "no_cuda", "inconsistent_file", "partial_output", "corrupt_inforom")
+_ACTIONS: dict[str, HealthAction] = dict.fromkeys(
+    ("version_mismatch", "lost_gpu", "driver_hang"), "reboot"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +107,7 @@ REMEDIES = {
     "system_not_ready": (
         f"{_SET_READY} Otherwise check that the driver's services have started, or reboot."
     ),
-    "corrupt_inforom": "Ask the vendor to reflash or replace the GPU.",
+    "corrupt_inforom": "Ask the vendor to flash the InfoROM.",
     "driver_hang": (
         f"{_CHECK_LOG}; the machine may need a reboot. If the driver is only slow to start, turn "
         "on nvidia-persistenced."

@@ -78,9 +78,9 @@ STATE_QUERIES = {
 
     "pcie_replays": _query("PcieReplayCounter", "number", """
         pci/replay_counter pci/replays_since_reset"""),
-    "nvlink_crc_errors": _query("NvLinkErrors.crc"),
-    "nvlink_replays": _query("NvLinkErrors.replay"),
-    "nvlink_recoveries": _query("NvLinkErrors.recovery"),
+    "nvlink_crc_errors": _query("NvLinkErrors.crc", "number", "nvlink/crc"),
+    "nvlink_replays": _query("NvLinkErrors.replay", "number", "nvlink/replay"),
+    "nvlink_recoveries": _query("NvLinkErrors.recovery", "number", "nvlink/recovery"),
     # This is by far the slowest call, so it comes last.
     "inforom_valid": _query("InforomValid", "word", "inforom.checksum_validation"),
 }

@@ -9,13 +9,8 @@ from dataclasses import replace
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath, read_text
 from gpufacts._core.jsonform import plain
-from gpufacts._machine.kernel_log import (
-    KernelLog,
-    ends_in_a_cut_xid,
-    is_kernel_log,
-    logs_by_host,
-    xid_events,
-)
+from gpufacts._machine.hosts import refuse_too_many_hosts, split_by_host
+from gpufacts._machine.log_lines import ends_in_a_cut_xid, is_kernel_log, logs_by_host
 from gpufacts._machine.resolve.machine import TooManyGpusError, interpret
 from gpufacts._machine.result import Machine
 from gpufacts._machine.smi.read import has_listing, smi_replies, why_not_smi
@@ -28,7 +23,10 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 def read_saved(path: StrPath) -> tuple[Machine, ...]:
-    """The machines in a file. A kernel log alone gives one with no GPUs and no problems."""
+    """Return the machines in a file, with a Machine for each sample that matters, oldest first.
+
+    A kernel log alone gives one with no GPUs and no problems.
+    """
     name = os.fsdecode(path)
     text = _unzipped(name) if name.endswith(".gz") else read_text(path, limit_mb=LIMIT_MB)
     try:
@@ -47,27 +45,39 @@ def _machines(text: str, name: str) -> list[Machine]:
             return [read_snapshot(text[start.end() :].rstrip().removesuffix("```"), name)]
         except InputError:
             # A bug report has JSON among its other parts.
-            if not has_listing(text):
+            if not (has_listing(text) or (start.end() and is_kernel_log(text))):
                 raise
     # A terminal adds colours, and a web page turns runs of spaces into no-break ones.
     text = _COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
     if ends_in_a_cut_xid(text):
         raise InputError(f"{name} is cut short, perhaps in the middle of its last Xid's number.")
-    log = _kernel_log(text) if is_kernel_log(text) else None
-    machines = smi_replies(text, name)
-    if log and len(machines) == 1:
-        machines[0]["kernel_log"] = plain(log)
-    if machines:
-        return list(map(interpret, machines))
-    if log:
-        hosts = logs_by_host(text).items()
-        named = [Machine(hostname=host, kernel_log=_kernel_log(lines)) for host, lines in hosts]
-        return named or [Machine(kernel_log=log)]
-    raise InputError(why_not_smi(text, name))
+    by_host = split_by_host(text, name)
+    # A lone label can be any program's prefix, unless it stands before a kernel log's lines.
+    if len(by_host) < 2 and not any(map(is_kernel_log, by_host.values())):
+        return _of_text(text, name, None)
+    return [
+        machine
+        for host, host_text in by_host.items()
+        for machine in _of_text(host_text, f"{name} (host {host})", host)
+    ]
 
 
-def _kernel_log(text: str) -> KernelLog:
-    return KernelLog(xids=tuple(xid_events(text)))
+def _of_text(text: str, name: str, host: str | None) -> list[Machine]:
+    """`host` is the name that a parallel shell gave to this text."""
+    logs = logs_by_host(text) if is_kernel_log(text) else {}
+    refuse_too_many_hosts(len(logs), name)
+    if host and len(logs) == 1:
+        logs = dict.fromkeys([host], *logs.values())
+    samples = [{"hostname": host} | raw for raw in smi_replies(text, name)]
+    if not (samples or logs):
+        raise InputError(why_not_smi(text, name))
+    # Of several hosts' logs, only the lines that name no host go with the listing.
+    if {raw["hostname"] for raw in samples} == {host} and (len(logs) == 1 or None in logs):
+        logger = None if None in logs else next(iter(logs))
+        samples = [raw | {"hostname": host or logger} for raw in samples]
+        samples[-1]["kernel_log"] = plain(logs.pop(logger))
+    alone = (Machine(hostname=logger, kernel_log=log) for logger, log in logs.items())
+    return [*map(interpret, samples), *alone]
 
 
 def _unzipped(path: str) -> str:

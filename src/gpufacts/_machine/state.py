@@ -4,8 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
+from gpufacts._core.driver_errors import NVML_FAILURES
 from gpufacts._core.frozen import EMPTY, FrozenMap
 from gpufacts._machine.queries import LINK_COUNTERS
+
+# nvidia-smi's table prints this for a value that it could not read, and gives no error code.
+ERR = "ERR!"
+# The errors of a GPU that should have answered.
+READ_FAILURES = (*NVML_FAILURES, ERR)
 
 
 class ClockReason(IntEnum):
@@ -33,6 +39,8 @@ class GpuState:
 
     # The GPU's index in nvidia-smi, which is its `attributes["nvml_index"]`.
     gpu_index: int
+    # False if saved output gave no index, so that `gpu_index` only tells its GPUs apart.
+    has_index: bool = True
 
     # Rows of memory that spares replace after an uncorrectable error, from Ampere on.
     rows_remapped_uncorrectable: int | None = None
@@ -95,6 +103,9 @@ class GpuState:
     earlier_counts: Mapping[str, int] = field(default=EMPTY, hash=False)
     # How long before this sample that one was taken.
     interval_s: float | None = None
+
+    # The NVLinks that have had a recovery, by number. Only `nvidia-smi nvlink -e` tells this.
+    nvlinks_recovered: tuple[int, ...] = ()
 
     # The driver's error for each field that it refused.
     errors: Mapping[str, int | str] = field(default=EMPTY, hash=False)

@@ -1,10 +1,12 @@
 """Rules on a GPU's memory, and on the InfoROM that records its errors."""
 
 from gpufacts._health.rules.subject import Failed, Outcome, Subject, Unchecked
+from gpufacts._machine.problems import REMEDIES
 from gpufacts._render.text import plural
 
 _MOST_REMAPPED_ROWS = 512
 _MOST_RETIRED_PAGES = 63
+_FEW_SPARE_ROWS = "Run `gpufacts measure --memtest`, and ask the vendor whether to replace it."
 
 
 def _any_set(*flags: tuple[bool | None, str]) -> Outcome:
@@ -27,10 +29,11 @@ def row_remap(subject: Subject) -> Outcome:
     state = subject.state
     if state.row_remap_failed:
         return Failed("a row remap has failed", action="return")
-    if (rows := state.rows_remapped_uncorrectable or 0) >= _MOST_REMAPPED_ROWS:
-        return Failed(f"{rows} rows are remapped for uncorrectable errors", action="return")
     if state.row_remap_pending:
         return Failed("a row remap is pending")
+    if (rows := state.rows_remapped_uncorrectable or 0) >= _MOST_REMAPPED_ROWS:
+        cause = f"{rows} rows are remapped for uncorrectable errors"
+        return Failed(cause, "warning", "inspect", _FEW_SPARE_ROWS)
     # A GPU either remaps rows or retires pages.
     if state.row_remap_pending is None and state.page_retirement_pending is not None:
         return "not applicable"
@@ -70,4 +73,5 @@ def repair_pending(subject: Subject) -> Outcome:
 def inforom(subject: Subject) -> Outcome:
     if (valid := subject.state.inforom_valid) is None:
         return Unchecked()
-    return "passed" if valid else Failed("the InfoROM is corrupted")
+    corrupt = Failed("the InfoROM is corrupted", "warning", "inspect", REMEDIES["corrupt_inforom"])
+    return "passed" if valid else corrupt

@@ -17,13 +17,20 @@ class Subject(NamedTuple):
     neighbours: Sequence[Gpu]
     gpu_count: int
 
+    @property
+    def shown_index(self) -> int | None:
+        """Where the output gave no index, its order stands in only if nothing else tells."""
+        needs_order = len(self.neighbours) > 1 and not self.gpu.pci_address
+        return self.state.gpu_index if self.state.has_index or needs_order else None
+
 
 class Failed(NamedTuple):
-    """`severity` and `action` are given only where they differ from the rule's."""
+    """`severity`, `action` and `remedy` are given only where they differ from the rule's."""
 
     cause: str
     severity: Severity | None = None
     action: HealthAction | None = None
+    remedy: str | None = None
 
 
 class Unchecked(NamedTuple):

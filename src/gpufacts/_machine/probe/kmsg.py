@@ -2,9 +2,13 @@
 
 import os
 import sys
+import time
 from contextlib import suppress
+from dataclasses import replace
 
-from gpufacts._machine.kernel_log import KernelLog, xid_events
+from gpufacts._machine.kernel_log import KernelLog
+from gpufacts._machine.log_lines import read_log
+from gpufacts._machine.log_times import utc_time
 from gpufacts._machine.probe.sysroot import system_path
 
 # The kernel's buffer is far smaller. This bounds a read of something else under the same name.
@@ -28,7 +32,10 @@ def read_kernel_log() -> KernelLog:
     # A sandbox may put /dev/null there, which proves nothing.
     if not text:
         return KernelLog(missing_reason="the kernel log is empty")
-    return KernelLog(xids=tuple(xid_events(text)))
+    # The records' clock stops during a suspend, so one from before it seems newer than it is.
+    now = time.time()
+    log = read_log(text, uptime_zero_s=now - time.monotonic())
+    return replace(log, boots=(utc_time(now - time.clock_gettime(time.CLOCK_BOOTTIME)),))
 
 
 def _records(device: int) -> bytearray:

@@ -166,6 +166,8 @@ def _lost_gpus(raw: Replies, records: Sequence[DeviceRecord]) -> Iterator[Diagno
             address = pci_address(replies.get(attributes.PCI_ADDRESS.key))
             address = address or (unlisted[0].address if len(unlisted) == 1 else None)
             where = f"GPU {index} of nvidia-smi" + (f", at {address}," if address else "")
+            if not replies.get("has_index", True):
+                where = f"The GPU at {address}" if address else "A GPU"
             reported = True
             state = "needs a reset" if code == codes.NVML_RESET_REQUIRED else "is lost"
             yield "lost_gpu", f"{where} {state}: {error_text('NVML', code)}."

@@ -12,7 +12,7 @@ Replies = Mapping[str, Any]
 
 _ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.([0-7]))?")
 # A lost GPU has only these: its errors, and an empty row for each kind of peer reply.
-_NOT_OF_THE_GPU = {"errors", "ancestor", "nvlink_status"}
+_NOT_OF_THE_GPU = {"errors", "ancestor", "nvlink_status", "has_index"}
 # What CUDA calls the GPU of each Jetson family, by a word of the device tree's model.
 _JETSON_GPUS = {
     "Thor": "NVIDIA Thor",

@@ -72,7 +72,8 @@ def _kernel_log(log: Replies | None) -> KernelLog:
     if not log:
         return NO_KERNEL_LOG
     xids = tuple(XidEvent(**event) for event in log["xids"])
-    return KernelLog(xids=xids, missing_reason=log["missing_reason"])
+    boots = tuple(log.get("boots", ()))
+    return KernelLog(xids=xids, missing_reason=log["missing_reason"], boots=boots)
 
 
 def _cuda_version(raw: Replies) -> Version | None:

@@ -144,4 +144,10 @@ def gpu_state(index: int, replies: Mapping[str, Any]) -> GpuState:
         counts = {name: earlier.get(STATE_QUERIES[name].key) for name in LINK_COUNTERS}
         fields["earlier_counts"] = FrozenMap({k: n for k, n in counts.items() if n is not None})
         fields["interval_s"] = earlier.get("seconds")
-    return GpuState(gpu_index=index, errors=FrozenMap(errors), **fields)
+    return GpuState(
+        gpu_index=index,
+        has_index=replies.get("has_index", True),
+        nvlinks_recovered=tuple(replies.get("nvlinks_recovered", ())),
+        errors=FrozenMap(errors),
+        **fields,
+    )

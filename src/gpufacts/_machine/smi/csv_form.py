@@ -16,6 +16,7 @@ from gpufacts._machine.smi.printed import (
     cut_short,
     letters_of,
 )
+from gpufacts._machine.smi.replies import ECC_COLUMNS
 
 MOST_ROWS = 200_000
 # A header with every column that there is takes about 8,000 characters.
@@ -24,6 +25,7 @@ _MOST_LINES_ABOVE_THE_HEADER = 50
 _SEPARATORS = ",;\t|"
 _COLUMNS = {
     *(path for query in QUERIES for path in query.smi if "/" not in path),
+    *ECC_COLUMNS,
     *("index", "driver_version", "memory.used", "timestamp", "utilization.gpu"),
     *(
         f"clocks_{word}_reasons.{reason}"

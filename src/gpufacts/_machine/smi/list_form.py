@@ -1,4 +1,4 @@
-"""`nvidia-smi -L`, and `nvidia-smi nvlink -s`, which lists the links under the same lines."""
+"""`nvidia-smi -L`, and `nvidia-smi nvlink -s` or `-e`, which list links under the same lines."""
 
 import re
 
@@ -10,6 +10,15 @@ _BROKEN_LINE = re.compile(r"\n[ \t]*GPU (\d{1,3}):(?! .{1,100}? \(UUID: [^)\n]{1
 _LINE = re.compile(r"\n(.*)")
 _SLICE = re.compile(r"\s*MIG (\S+) +Device +\d+: \(UUID: ([^)]+)\)\s*")
 _LINK = re.compile(r"\s*Link (\d{1,3}): (?:(<inactive>)|[\d.,]+ GB/s)\s*")
+_COUNTER = re.compile(r"\s*Link (\d{1,3}): ([^:]{1,60}): (?:(\d{1,18})|.*?)\s*")
+# Blackwell prints other counters than the GPUs before it.
+_COUNTERS = {
+    "replay errors": "nvlink/replay",
+    "recovery errors": "nvlink/recovery",
+    "total link recovery events": "nvlink/recovery",
+    "link recovery failed events": "nvlink/failed_recovery",
+    "crc errors": "nvlink/crc",
+}
 
 
 def read_list(text: str, name: str) -> list[PrintedGpu]:
@@ -25,6 +34,7 @@ def read_list(text: str, name: str) -> list[PrintedGpu]:
 def _gpu(text: str, match: re.Match[str], name: str) -> PrintedGpu:
     index, product, uuid = match.groups()
     gpu = PrintedGpu({"index": index, "name": product, "uuid": uuid})
+    counts: dict[str, dict[str, int]] = {}
     for line in (following[1] for following in _LINE.finditer(text, match.end())):
         if part := _SLICE.fullmatch(line):
             values = {"name": f"{product} MIG {part[1]}", "uuid": part[2]}
@@ -32,6 +42,12 @@ def _gpu(text: str, match: re.Match[str], name: str) -> PrintedGpu:
                 gpu.slices.append(values)
         elif link := _LINK.fullmatch(line):
             gpu.nvlinks = (gpu.nvlinks or {}) | {int(link[1]): not link[2]}
+        elif counter := _COUNTER.fullmatch(line):
+            if counter[3] and (path := _COUNTERS.get(counter[2].lower())):
+                counts.setdefault(path, {})[counter[1]] = int(counter[3])
+        elif counts and not line.strip():
+            # An empty line follows the counters of each link.
+            continue
         elif "all links are inactive" in line.lower():
             gpu.nvlinks = {}
         elif line.lstrip().startswith("MIG"):
@@ -41,4 +57,7 @@ def _gpu(text: str, match: re.Match[str], name: str) -> PrintedGpu:
             if line[:1].isspace() and line.strip():
                 gpu.nvlinks = None
             break
+    gpu.values |= {path: str(sum(by_link.values())) for path, by_link in counts.items()}
+    if recovered := [link for link, count in counts.get("nvlink/recovery", {}).items() if count]:
+        gpu.values["nvlinks_recovered"] = " ".join(recovered)
     return gpu

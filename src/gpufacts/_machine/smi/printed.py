@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 
 from gpufacts._core import attributes
 from gpufacts._core.attributes import Query
 from gpufacts._core.errors import InputError
+from gpufacts._machine.log_times import MONTHS
 from gpufacts._machine.queries import STATE_QUERIES
 from gpufacts._machine.resolve.join import pci_address, uuid_digits
 from gpufacts._machine.state import ClockReason
@@ -26,10 +28,11 @@ MOST_FULL_REPORTS = 5_000
 # nvidia-smi nests its sections four deep.
 DEEPEST = 6
 
-_CSV_TIME = re.compile(r"(\d{4})[/-](\d\d)[/-](\d\d)[ T](\d\d:\d\d:\d\d(?:\.\d{1,6})?)")
+_CSV_TIME = re.compile(r"(\d{4})[/-](\d\d)[/-](\d\d)[ T](\d\d:\d\d:\d\d)(?:\.(\d{1,6}))?")
 # As C's ctime writes it, in English whatever the locale. strptime would follow the locale.
 _LOG_TIME = re.compile(r"\w{3} (\w{3}) +(\d\d?) (\d\d:\d\d:\d\d) (\d{4})")
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+# A loop prints the same UUIDs and addresses in every sample.
+_uuid_digits, _pci_address = map(lru_cache(maxsize=1024), (uuid_digits, pci_address))
 
 # The text printed for each CSV column, or each lower-case path such as fb_memory_usage/total.
 PrintedValues = dict[str, str]
@@ -56,16 +59,16 @@ class PrintedGpu:
     @property
     def index(self) -> int | None:
         text = self.values.get("index", "")
-        return int(text) if re.fullmatch("[0-9]{1,3}", text) else None
+        return int(text) if text.isdecimal() and len(text) <= 3 else None
 
     @property
     def uuid(self) -> str | None:
-        return uuid_digits(self.text_of(attributes.UUID))
+        return _uuid_digits(self.text_of(attributes.UUID))
 
     @property
     def address(self) -> str | None:
         texts = map(self.values.get, attributes.PCI_ADDRESS.smi)
-        return next(filter(None, map(pci_address, texts)), None)
+        return next(filter(None, map(_pci_address, texts)), None)
 
     @property
     def time(self) -> datetime | None:
@@ -73,9 +76,9 @@ class PrintedGpu:
         stamp = self.values.get("timestamp", "")
         try:
             if match := _CSV_TIME.match(stamp):
-                return datetime.fromisoformat("{}-{}-{}T{}".format(*match.groups()))
+                return datetime.fromisoformat("{}-{}-{}T{}.{:0<6}".format(*match.groups("")))
             if match := _LOG_TIME.search(stamp):
-                month = _MONTHS.index(match[1]) + 1
+                month = MONTHS.index(match[1]) + 1
                 return datetime.fromisoformat(f"{match[4]}-{month:02}-{match[2]:0>2}T{match[3]}")
         except ValueError:
             pass

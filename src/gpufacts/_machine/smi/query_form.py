@@ -19,6 +19,15 @@ _HEADER_LINE = re.compile(
     r"\n[ \t]*(Timestamp|(?:Driver|KMD|CUDA|CUDA UMD) Version|Attached GPUs) +: (.*)"
 )
 _LINE = re.compile(r"\n(.*)")
+# People put such a mark where they have left lines out.
+_ELISION = re.compile(r"(?i)\s*[\[<(]?\s*(?:\.{3,}|…|snip(?:ped)?)\s*[\]>)]?\s*")
+# These sections are worth checking even without the heading of their GPU.
+_HEALTH_SECTION = re.compile(
+    r"\n([ \t]*)(Remapped Rows|Retired Pages|ECC Errors|Clocks (?:Event|Throttle) Reasons)"
+    r"[ \t]*(?=\n)"
+)
+_ELIDED = "Lines have been left out of the output."
+_NO_HEADING = "The output has sections of `nvidia-smi -q`, and does not say whose they are."
 # The header is the few lines before the first GPU.
 _HEADER_CHARACTERS = 2000
 
@@ -44,13 +53,30 @@ def read_query(text: str, name: str) -> list[PrintedGpu]:
         is_whole = any(
             line[1].lstrip().startswith(("Processes", "Compute Processes")) for line in block
         )
-        if not gpu.values or ("product_name" in gpu.values and not is_whole):
+        if not (gpu and gpu.values) or ("product_name" in gpu.values and not (is_whole or gpu.gap)):
             raise cut_short(name, f"in GPU {heading[2]}, or has lost its indentation")
         gpu.values = header | gpu.values | {"id": heading[2]}
         runs[-1].append(gpu)
     for run in runs:
         number_all(run, run[0].values.get("attached_gpus", ""))
     return [gpu for run in runs for gpu in run]
+
+
+def read_sections(text: str, name: str) -> list[PrintedGpu]:
+    """Read sections that were cut out of `-q`, as by grep. One that repeats is another GPU's."""
+    headings = list(_HEALTH_SECTION.finditer(text))
+    refuse_too_many_reports(len(headings), name)
+    gpus: list[PrintedGpu] = []
+    for heading, following in zip(headings, [*headings[1:], None], strict=False):
+        stop = following.start() if following else len(text)
+        block = _block(text, heading.end(), stop, len(heading[1].expandtabs(4)))
+        section = _gpu([heading[1] + heading[2], *(line[1] for line in block)])
+        if not (section and section.values):
+            raise cut_short(name, f"under {heading[2]}, or has lost its indentation")
+        if not gpus or gpus[-1].values.keys() & section.values.keys():
+            gpus.append(PrintedGpu({}, gap=_NO_HEADING))
+        gpus[-1].values |= section.values
+    return gpus
 
 
 def _without_log_prefix(text: str) -> str:
@@ -70,15 +96,23 @@ def _block(text: str, start: int, stop: int, indent: int) -> Iterator[re.Match[s
     """A GPU's lines, which end at the first that is not indented under its heading."""
     for line in _LINE.finditer(text, start, stop):
         if line[1].strip():
-            if _indent(line[1].expandtabs(4)) <= indent:
+            if _indent(line[1].expandtabs(4)) <= indent and not _is_elision(line[1]):
                 return
             yield line
 
 
-def _gpu(lines: list[str]) -> PrintedGpu:
+def _is_elision(line: str) -> bool:
+    return bool(_ELISION.fullmatch(line.strip()[:20]))
+
+
+def _gpu(lines: list[str]) -> PrintedGpu | None:
+    """Return None if what was left out may hold the heading of another GPU or section."""
     gpu = PrintedGpu({})
     headings: list[tuple[int, str]] = []
     for line in lines:
+        if ":" not in line and _is_elision(line):
+            gpu.gap = _ELIDED
+            continue
         label, colon, value = line.expandtabs(4).partition(":")
         indent, key = _indent(label), _key(label)
         while headings and headings[-1][0] >= indent:
@@ -87,6 +121,8 @@ def _gpu(lines: list[str]) -> PrintedGpu:
             path = [heading for _, heading in headings]
             if path[:1] == ["mig_device"]:
                 gpu.slices[-1]["/".join([*path[1:], key])] = value.strip()
+            elif gpu.gap and path[:1] != ["processes"] and "/".join([*path, key]) in gpu.values:
+                return None
             else:
                 gpu.values["/".join([*path, key])] = value.strip()
         elif len(headings) < DEEPEST:

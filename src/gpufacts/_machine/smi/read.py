@@ -7,15 +7,16 @@ from typing import Any
 
 from gpufacts._core import attributes, driver_errors
 from gpufacts._core.errors import InputError
+from gpufacts._machine.hosts import refuse_too_many_hosts
 from gpufacts._machine.queries import STATE_QUERIES
 from gpufacts._machine.resolve.join import pci_address
 from gpufacts._machine.resolve.machine import refuse_too_many
 from gpufacts._machine.smi import csv_form, list_form, query_form, table_form, xml_form
 from gpufacts._machine.smi.printed import PCI_ADDRESS, SAVE_ADVICE, PrintedGpu, cut_short
 from gpufacts._machine.smi.replies import device_replies, error_code
-from gpufacts._machine.smi.samples import latest_samples, merge_forms
+from gpufacts._machine.smi.samples import Sample, merge_forms, samples_of
+from gpufacts._machine.state import READ_FAILURES
 
-MOST_HOSTS = 20_000
 # The fullest form comes first.
 _READERS = (xml_form.read_xml, query_form.read_query, table_form.read_tables, list_form.read_list)
 # nvidia-smi prints these among its other lines.
@@ -24,13 +25,21 @@ _LOST = re.compile(r"Unable to determine the device handle for (.*)")
 _CORRUPT_INFOROM = re.compile(rf"WARNING: infoROM is corrupted at gpu ({PCI_ADDRESS})")
 _COMPLAINTS = (_FAILED, _LOST, _CORRUPT_INFOROM)
 _NOT_INSTALLED = re.compile(r"nvidia-smi.{0,3} (?:(?:command )?not found|is not recognized)")
-# pdsh, clush and `srun --label` put the host or the task before each line.
-_HOST_LABEL = re.compile(r" *([\w.-]{1,64}):(?: |$)(.*)")
-_NAMING = (
+_NO_DEVICES = "No devices were found"
+_NONE_ATTACHED = re.compile("Attached GPUs +: 0")
+_BUG_REPORT = "Start of NVIDIA bug report"
+# The output of other tools that people expect to be read.
+_OTHER_TOOLS = {
+    "dcgm-exporter's metrics": re.compile("DCGM_FI_"),
+    "dcgmi's output": re.compile(r"\| (?:Diagnostic +\| Result|Health Monitor Report)"),
+    "`nvidia-smi topo -m`": re.compile(r"CPU Affinity"),
+}
+_WORTH_READING = (
     attributes.NAME,
     attributes.PCI_ID,
     attributes.NVML_CAPABILITY[0],
     attributes.PCI_ADDRESS,
+    *STATE_QUERIES.values(),
 )
 
 Raw = dict[str, Any]
@@ -40,23 +49,9 @@ _IndexedDevice = tuple[int | None, Raw]
 
 def has_listing(text: str) -> bool:
     """Whether the text has a form of output that can stand inside a larger log."""
-    marks = (xml_form.START, query_form.BANNER, table_form.TITLE, "NVRM: ")
-    lines = (query_form.GPU_HEADING, list_form.GPU_LINE)
+    marks = (xml_form.START, query_form.BANNER, _BUG_REPORT, "NVRM: ")
+    lines = (table_form.TITLE, query_form.GPU_HEADING, list_form.GPU_LINE)
     return any(mark in text for mark in marks) or any(line.search(f"\n{text}") for line in lines)
-
-
-def smi_replies(text: str, name: str) -> list[Raw]:
-    """Empty if there is no such output. `name` is the file's, for messages."""
-    if not (by_host := _split_by_label(text)):
-        return _machines(text, name)
-    _refuse_too_many_hosts(len(by_host), name)
-    machines = []
-    for host, lines in by_host.items():
-        host_text, label = "\n".join([*lines, ""]), f"{name} (host {host})"
-        if not (replies := _machines(host_text, label)):
-            raise InputError(why_not_smi(host_text, label))
-        machines += [{"hostname": host} | raw for raw in replies]
-    return machines
 
 
 def why_not_smi(text: str, name: str) -> str:
@@ -64,31 +59,33 @@ def why_not_smi(text: str, name: str) -> str:
         return f"{name} is empty. {SAVE_ADVICE}"
     if query_form.BANNER in text or text.lstrip().startswith("<?xml"):
         return f"{name} ends before its first GPU, or is not nvidia-smi's. {SAVE_ADVICE}"
+    for tool, mark in _OTHER_TOOLS.items():
+        if mark.search(text):
+            return f"{name} holds {tool}, which gpufacts does not read: save `nvidia-smi -q -x`."
     return (
         f"{name} is neither a snapshot, nor a kernel log, nor nvidia-smi's table or its output for "
         f"-q, -L, --query-gpu or nvlink -s. {SAVE_ADVICE}"
     )
 
 
-def _split_by_label(text: str) -> dict[str, list[str]]:
-    """The lines of each host, if every line has a label and there are several."""
-    by_host: dict[str, list[str]] = {}
-    for line in re.finditer(".+", text):
-        if not (match := _HOST_LABEL.match(line[0])):
-            return {}
-        by_host.setdefault(match[1], []).append(match[2])
-    return by_host if len(by_host) > 1 and "NVRM" not in by_host else {}
-
-
-def _machines(text: str, name: str) -> list[Raw]:
+def smi_replies(text: str, name: str) -> list[Raw]:
+    """Return each host's samples, oldest first, or nothing if the text has no such output."""
     marked = f"\n{text}"
     if forms := [gpus for read in _READERS if (gpus := read(marked, name))]:
-        return [_machine(forms, text, name)]
-    if machines := _csv_machines(text, name):
+        return _samples(forms, text, name)
+    if sections := query_form.read_sections(marked, name):
+        refuse_too_many(len(sections))
+        return [_machine(sections, text, name)]
+    table = text
+    for complaint in _COMPLAINTS:
+        table = complaint.sub("", table)
+    # With no complaint in it, the text need not be searched again.
+    complaints = text if len(table) < len(text) else ""
+    if machines := _csv_machines(table, complaints, name):
         return machines
-    if any(complaint.search(text) for complaint in _COMPLAINTS):
+    if complaints:
         return [_machine([], text, name)]
-    if "No devices were found" in text or re.search(r"Attached GPUs +: 0|<attached_gpus>0<", text):
+    if _NO_DEVICES in text or "<attached_gpus>0<" in text or _NONE_ATTACHED.search(text):
         return [{"nvml": {"count": 0}}]
     if _NOT_INSTALLED.search(text):
         return [{"nvml": {"errors": {"init": driver_errors.NVML_LIBRARY_NOT_FOUND}}}]
@@ -97,50 +94,51 @@ def _machines(text: str, name: str) -> list[Raw]:
     return []
 
 
-def _csv_machines(text: str, name: str) -> list[Raw]:
-    table = text
-    for complaint in _COMPLAINTS:
-        table = complaint.sub("", table)
+def _csv_machines(table: str, complaints: str, name: str) -> list[Raw]:
     by_host: dict[str | None, list[PrintedGpu]] = {}
     for gpu in csv_form.read_csv(table, name):
         by_host.setdefault(gpu.values.get("host"), []).append(gpu)
-    _refuse_too_many_hosts(len(by_host), name)
+    refuse_too_many_hosts(len(by_host), name)
     if len(by_host) > 1 and None in by_host:
         raise InputError(f"Some rows of {name} have no host. Fill in that column.")
-    if len(by_host) > 1 and table != text:
+    if len(by_host) > 1 and complaints:
         raise InputError(
             f"{name} has an error message of nvidia-smi's, and does not say which host printed it. "
             "Save a file for each host."
         )
-    # With no complaint in it, the text need not be searched again for each host.
-    complaints = text if table != text else ""
     return [
-        _machine([gpus], complaints, name) | ({"hostname": host} if host else {})
+        sample | ({"hostname": host} if host else {})
         for host, gpus in by_host.items()
+        for sample in _samples([gpus], complaints, name)
     ]
 
 
-def _refuse_too_many_hosts(hosts: int, name: str) -> None:
-    if hosts > MOST_HOSTS:
-        raise InputError(f"{name} has over {MOST_HOSTS:,} hosts, the limit for one file.")
+def _samples(forms: Sequence[list[PrintedGpu]], text: str, name: str) -> list[Raw]:
+    """The last sample of each form describes the machine, and takes the complaints in `text`."""
+    sampled = [samples_of(gpus, name) for gpus in forms]
+    earlier = [
+        _machine(merge_forms([sample], name), "", name)
+        for samples in sampled
+        for sample in samples[:-1]
+    ]
+    earlier.sort(key=lambda raw: raw["observed_at"] or "")
+    return [*earlier, _machine(merge_forms([samples[-1] for samples in sampled], name), text, name)]
 
 
-def _machine(forms: Sequence[list[PrintedGpu]], text: str, name: str) -> Raw:
+def _machine(gpus: Sample, text: str, name: str) -> Raw:
     """`text` is searched for nvidia-smi's complaints."""
-    latest = [latest_samples(gpus, name) for gpus in forms]
-    refuse_too_many(max((len(gpus) for gpus in latest), default=0))
-    gpus = merge_forms(latest, name)
     devices = [device_replies(gpu, name) for gpu in gpus]
     for device in devices:
         # `-q -d ECC` and the like name no product, and are still worth checking.
-        if not any(query.key in device for query in (*_NAMING, *STATE_QUERIES.values())):
+        failed = [key for key, code in device["errors"].items() if code in READ_FAILURES]
+        if not (failed or any(query.key in device for query in _WORTH_READING)):
             raise InputError(
                 f"{name} does not say which GPUs it describes: it has no name or PCI device ID. "
                 f"{SAVE_ADVICE}"
             )
     nvml = _versions(gpus)
     if failure := next(_current_complaints(_FAILED, text, has_gpus=bool(gpus)), None):
-        nvml["errors"] = {"init": error_code(failure[0]) or driver_errors.UNKNOWN}
+        nvml["errors"] = {"init": _stated_error(failure[0])}
     by_address = {gpu.address: device for gpu, device in zip(gpus, devices, strict=True)}
     listed = [(gpu.index, device) for gpu, device in zip(gpus, devices, strict=True)]
     if numbered := _numbered(listed + _mark_lost_gpus(text, by_address)):
@@ -152,6 +150,8 @@ def _machine(forms: Sequence[list[PrintedGpu]], text: str, name: str) -> Raw:
     gaps = [gpu.gap for gpu in gpus if gpu.gap]
     if any(gpu.text_of(attributes.NAME).endswith("...") for gpu in gpus):
         gaps.append("nvidia-smi's table has cut a GPU's name short.")
+    if gpus and f"\n{_NO_DEVICES}" in f"\n{text}":
+        gaps.append(f'Another run of nvidia-smi in the output says "{_NO_DEVICES}".')
     time = max(filter(None, (gpu.time for gpu in gpus)), default=None)
     observed_at = time and time.isoformat(timespec="seconds")
     return {"nvml": nvml, "gaps": list(dict.fromkeys(gaps)), "observed_at": observed_at}
@@ -170,9 +170,17 @@ def _mark_lost_gpus(text: str, by_address: dict[str | None, Raw]) -> list[_Index
         else:
             device = {"errors": {}} | ({attributes.PCI_ADDRESS.key: address[0]} if address else {})
             index = re.match(r"GPU(\d{1,3}): ", complaint)
+            if not index:
+                device["has_index"] = False
             unlisted.append((int(index[1]) if index else None, device))
-        device["errors"]["handle"] = error_code(complaint) or driver_errors.UNKNOWN
+        device["errors"]["handle"] = _stated_error(complaint)
     return unlisted
+
+
+def _stated_error(complaint: str) -> int | str:
+    """Return NVML's code for a complaint's last words or, if they have none, the words."""
+    words = re.sub(r"[^ -~]", "", complaint.rpartition(": ")[2])[:80].strip(" .")
+    return error_code(complaint) or words or "no reason given"
 
 
 def _current_complaints(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from gpufacts._core import attributes, driver_errors
@@ -16,7 +17,7 @@ from gpufacts._machine.smi.printed import (
     PrintedValues,
     letters_of,
 )
-from gpufacts._machine.state import FABRIC_MASK_SHIFTS, ClockReason
+from gpufacts._machine.state import ERR, FABRIC_MASK_SHIFTS, READ_FAILURES, ClockReason
 
 # The words of nvmlErrorString, and of nvidia-smi's own complaints.
 _ERROR_CODES = {
@@ -29,7 +30,7 @@ _ERROR_CODES = {
     "gpu is lost": 15,
     "requires reset": 16,
     "unknown error": 999,
-    "err!": 999,
+    "timeout": 10,
     "not supported": 3,
     "n/a": 3,
     "deprecated": 3,
@@ -70,10 +71,31 @@ _WORDS |= {
     for attribute in ATTRIBUTES
     if attribute.nvml and attribute.meanings
 }
+_ECC_COLUMN = "ecc.errors.uncorrected.volatile."
+_DRAM = ("dram", "device_memory")
+# The columns of each group count the same errors as those of the other groups, or some of them.
+_SRAM = (
+    ("sram",),
+    ("sram.parity", "sram.secded"),
+    ("register_file", "l1_cache", "l2_cache", "texture_memory", "cbu"),
+)
+ECC_COLUMNS = [_ECC_COLUMN + memory for group in (_DRAM, *_SRAM) for memory in group]
 _UNCORRECTABLE = re.compile(
     r"ecc_errors/volatile/(?:\w+_uncorrectable|double_bit/(?!total))"
     r"|ecc_error_count/volatile(?:_count)?/sram_uncorrectable"
-    r"|ecc\.errors\.uncorrected\.volatile\.(?:dram|sram)$"
+)
+_HEALTH_PATHS = {
+    *(path for query in STATE_QUERIES.values() for path in query.smi),
+    *(
+        path
+        for attribute in ATTRIBUTES
+        if attribute.nvml and attribute.key in ("power_limit_w", "pcie_lanes_current")
+        for path in attribute.nvml.smi
+    ),
+    *ECC_COLUMNS,
+}
+_HEALTH_SECTIONS = re.compile(
+    r"clocks_(?:event|throttle)_reasons[./](?:active|.*slowdown)|fabric[./]health"
 )
 
 
@@ -91,6 +113,10 @@ def device_replies(gpu: PrintedGpu, name: str) -> dict[str, Any]:
     if gpu.nvlinks is not None:
         # NVML lists the far end of each active link, which nvidia-smi does not print.
         device["nvlinks"] = [None] * sum(gpu.nvlinks.values())
+    if recovered := gpu.values.get("nvlinks_recovered"):
+        device["nvlinks_recovered"] = list(map(int, recovered.split()))
+    if gpu.index is None:
+        device["has_index"] = False
     if gpu.first and (then := gpu.first.time) and (now := gpu.time) and now > then:
         counts = _replies(gpu.first.values, (STATE_QUERIES[key] for key in LINK_COUNTERS), name)
         del counts["errors"]
@@ -98,7 +124,22 @@ def device_replies(gpu: PrintedGpu, name: str) -> dict[str, Any]:
     return device
 
 
-def error_code(text: str) -> int | None:
+def is_lost(gpu: PrintedGpu) -> bool:
+    return not (_LOST_WORDS.isdisjoint(gpu.values.values()) or gpu.uuid)
+
+
+def is_read_by_health(path: str, text: str) -> bool:
+    return text in _LOST_WORDS or _is_health_path(path)
+
+
+@lru_cache(maxsize=1024)
+def _is_health_path(path: str) -> bool:
+    return path in _HEALTH_PATHS or bool(_UNCORRECTABLE.match(path) or _HEALTH_SECTIONS.match(path))
+
+
+def error_code(text: str) -> int | str | None:
+    if ERR in text:
+        return ERR
     text = text.lower()
     return next((code for words, code in _ERROR_CODES.items() if words in text), None)
 
@@ -193,14 +234,31 @@ def _add_up_ecc_errors(device: dict[str, Any], gpu: PrintedGpu) -> None:
     """Since Turing, `-q` prints a count for each kind of memory and MIG slice, and no total."""
     key = STATE_QUERIES["uncorrectable_ecc_errors"].key
     whole, *slices = map(_uncorrectable_errors, (gpu.values, *gpu.slices))
-    # A slice has no count for DRAM, so its zero does not pass the GPU.
-    total = max(device.get(key, 0), whole or 0, sum(filter(None, slices)))
-    if total or whole is not None:
+    dram = _counts(gpu.values.get(_ECC_COLUMN + memory, "") for memory in _DRAM)
+    sram = max(
+        sum(_counts(gpu.values.get(_ECC_COLUMN + memory, "") for memory in group))
+        for group in _SRAM
+    )
+    in_slices = sum(map(sum, slices))
+    total = max(device.get(key, 0), sum(whole), in_slices, max(dram, default=0) + sram)
+    texts = (
+        text
+        for path, text in gpu.values.items()
+        if _UNCORRECTABLE.match(path) or path.startswith(_ECC_COLUMN)
+    )
+    failure = next((code for code in map(error_code, texts) if code in READ_FAILURES), None)
+    if failure:
+        device["errors"][key] = failure
+        device.pop(key, None)
+    # A zero for a slice or for SRAM alone says nothing of DRAM, so it does not pass the GPU.
+    if total or ((whole or dram) and not failure):
         device[key] = total
         device["errors"].pop(key, None)
 
 
-def _uncorrectable_errors(values: PrintedValues) -> int | None:
-    texts = (text for path, text in values.items() if _UNCORRECTABLE.match(path))
-    counts = [n for text in texts if (n := _quantity(text, _SCALES["number"])) is not None]
-    return sum(counts) if counts else None
+def _uncorrectable_errors(values: PrintedValues) -> list[int]:
+    return _counts(text for path, text in values.items() if _UNCORRECTABLE.match(path))
+
+
+def _counts(texts: Iterable[str]) -> list[int]:
+    return [n for text in texts if (n := _quantity(text, _SCALES["number"])) is not None]

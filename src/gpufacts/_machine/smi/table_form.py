@@ -11,7 +11,8 @@ from gpufacts._machine.smi.printed import (
     refuse_too_many_reports,
 )
 
-TITLE = "| NVIDIA-SMI "
+# The summary at the top of a bug report has "| NVIDIA-SMI version", and is no such table.
+TITLE = re.compile(r"\| NVIDIA-SMI (?!version)")
 _VERSION = re.compile(r"(Driver|KMD|CUDA|CUDA UMD) Version: *(\S+)")
 _BORDER = re.compile(r"[+|][-=+]{20,}[+|]$")
 _PART_OF_A_TABLE = re.compile(r"^\s*(?:\||\+-)|(?:\||-\+)$")
@@ -24,7 +25,7 @@ _MOST_CHARACTERS = 200_000
 
 
 def read_tables(text: str, name: str) -> list[PrintedGpu]:
-    parts = text.split(TITLE)
+    parts = TITLE.split(text)
     refuse_too_many_reports(len(parts), name)
     gpus = []
     for before, table in pairwise(parts):

@@ -45,6 +45,8 @@ _CudaDevice = _object(
 _NvmlDevice = _object(
     "NvmlDevice",
     **_replies_to(*attributes.NVML_IDENTITY, *attributes.NVML_DETAILS, *STATE_QUERIES.values()),
+    has_index=bool,
+    nvlinks_recovered=list[_Count],
     slice_places=_Count,
     slices=_numbered(_object("Slice", **_replies_to(*attributes.NVML_SLICE), errors=_Errors)),
     nvlinks=list[_Whole | str | None],
