@@ -22,7 +22,7 @@ PAGES = {"RetiredPages:0": 0, "RetiredPages:1": 0, "RetiredPagesPendingStatus": 
 SICK = [
     ({"RemappedRows.2": 1}, "row_remap fault reset"),
     ({"RemappedRows.3": 1}, "row_remap fault return"),
-    ({"RemappedRows.1": 512}, "row_remap fault return"),
+    ({"RemappedRows.1": 512}, "row_remap warning inspect"),
     (PAGES | {"RetiredPagesPendingStatus": 1}, "retired_pages fault reset"),
     (PAGES | {"RetiredPages:0": 60, "RetiredPages:1": 3}, "retired_pages fault return"),
     ({"TotalEccErrors:1:0": 1}, "uncorrectable_ecc fault reset"),
@@ -33,7 +33,7 @@ SICK = [
     ({"UnrepairableMemoryFlag_v1": 1}, "unrepairable_memory fault return"),
     ({"InforomValid": 0}, "corrupt_inforom warning inspect"),
     ({"FieldValues:230": 2}, "recovery_action fault reboot"),
-    ({"FieldValues:230": 3}, "recovery_action warning reset"),
+    ({"FieldValues:230": 3}, "recovery_action warning inspect"),
     ({"FieldValues:230": 42}, "recovery_action fault reset"),
     ({"FieldValues:230": None, "FieldValues:226": 1}, "recovery_action fault reset"),
     ({"GpuFabricInfo.state": 1}, "fabric fault inspect"),

@@ -146,7 +146,7 @@ def _finding(
         cause=cause,
         action=action,
         remedy=remedy,
-        gpu_index=subject.state.gpu_index,
+        gpu_index=subject.shown_index,
         uuid=subject.gpu.uuid,
         pci_address=subject.gpu.pci_address,
     )
