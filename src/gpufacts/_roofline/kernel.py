@@ -101,7 +101,10 @@ class RooflineKernel:
     @property
     def bytes(self) -> dict[str, float]:
         """The exact bytes moved, by level: "l1", "l2" and "dram"."""
-        return dict(self.counts.bytes) if self.counts.bytes_accuracy == "exact" else {}
+        moved = dict(self.counts.bytes) if self.counts.bytes_accuracy == "exact" else {}
+        if self.counts.l1_lacks_bulk_copies:
+            moved.pop("l1", None)
+        return moved
 
     @property
     def total_flops(self) -> float | None:
@@ -298,7 +301,7 @@ class RooflineKernel:
 
     def _limits(self, accuracy: Accuracy) -> dict[str, float]:
         counts_are_exact = self._flops_accuracy() == self.counts.bytes_accuracy == "exact"
-        if counts_are_exact and self.least_time_s:
+        if counts_are_exact and self.least_time_s and not self.counts.l1_lacks_bulk_copies:
             # This is the usual case, and a long listing asks it of every launch.
             return {}
         return limits({figure: self.estimate(figure) for figure in ESTIMATED}, accuracy)
@@ -316,7 +319,9 @@ class RooflineKernel:
 
     def _bytes(self, level: str) -> Estimate | None:
         moved = self.counts.bytes.get(level)
-        return None if moved is None else Estimate(moved, self.counts.bytes_accuracy)
+        is_partial = level == "l1" and self.counts.l1_lacks_bulk_copies
+        accuracy: Accuracy = "lower_limit" if is_partial else self.counts.bytes_accuracy
+        return None if moved is None else Estimate(moved, accuracy)
 
     def _flops_per_s(self) -> Estimate | None:
         rate = divided(self._total_flops(), self.duration_s)
