@@ -300,13 +300,15 @@ def test_an_interval_takes_the_second_sample_here(probe):
     assert {"pcie_replays", "nvlink_errors"} <= set(gpufacts.check(interval_s=1).machines[0].passed)
 
 
-def test_a_recovery_on_blackwell_may_have_succeeded_and_only_warns():
+@pytest.mark.parametrize(("failed", "severity"), [(0, "warning"), (1, "fault")])
+def test_a_recovery_on_blackwell_is_a_fault_only_if_it_failed(failed, severity):
     b200 = replace(SOUND_H100, name="NVIDIA B200", capability=(10, 0), device_id=0)
-    samples = [
-        interpret(describe([varied(b200, {"NvLinkErrors.recovery": n})]) | {"observed_at": time})
-        for n, time in ((0, "2026-01-01T00:00:00Z"), (1, "2026-01-01T00:01:00Z"))
-    ]
-    assert brief(gpufacts.check(samples).findings) == ["nvlink_errors warning reseat"]
+    samples = []
+    for minute in (0, 1):
+        counts = {"NvLinkErrors.recovery": minute, "NvLinkErrors.failed_recovery": minute * failed}
+        time = {"observed_at": f"2026-01-01T00:0{minute}:00Z"}
+        samples.append(interpret(describe([varied(b200, counts)]) | time))
+    assert brief(gpufacts.check(samples).findings) == [f"nvlink_errors {severity} reseat"]
 
 
 def test_the_manual_lists_every_rule_with_its_source(request):

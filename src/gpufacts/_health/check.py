@@ -40,7 +40,8 @@ def check(
         expect_gpus: The number of physical GPUs. Any other number is a fault.
         interval_s: Take a second sample this much later, to judge link errors as rates.
         ignore: The names of rules to leave out. The report lists them as ignored.
-        since: Leave out what the kernel logged before this time, such as "2026-07-03 14:00".
+        since: Leave out what the kernel logged before this time, such as "2026-07-03T14:00", or
+            before an age such as "24h".
         timeout_s: How long the driver may take to answer before that is a fault.
 
     Example:

@@ -8,6 +8,7 @@ from typing import NamedTuple, get_args
 from gpufacts._core.errors import InputError
 from gpufacts._health.assess import TITLES
 from gpufacts._health.xids import PROGRAM_RULE
+from gpufacts._machine.log_times import parse_since
 from gpufacts._machine.problems import ProblemKind
 from gpufacts._render.text import in_words
 
@@ -35,8 +36,6 @@ def checked_policy(
         if name not in rules:
             raise InputError(f"There is no rule named '{name}'. {_hint(name.lower(), rules)}")
     if isinstance(since, str):
-        from gpufacts._machine.kernel_log import parse_since
-
         since = parse_since(since)
     return Policy(expect_gpus, names, since)
 

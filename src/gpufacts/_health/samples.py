@@ -32,7 +32,7 @@ Describe = Callable[[Machine, str, MachineHealth], Any]
 
 
 class GpuIdentity(NamedTuple):
-    gpu_index: int
+    gpu_index: int | None
     pci_address: str | None
     # Its name and its PCI ID, as far as they are known.
     products: tuple[str, ...]
@@ -97,13 +97,13 @@ def _identities(subjects: Sequence[Subject]) -> dict[str, GpuIdentity]:
     uses = Counter(subject.gpu.uuid for subject in subjects)
     return {
         gpu.uuid: GpuIdentity(
-            state.gpu_index,
+            subject.shown_index,
             gpu.pci_address,
             # Drivers before 465 leave the maker's name out.
             tuple(filter(None, (gpu.name.removeprefix("NVIDIA "), gpu.pci_id))),
         )
-        for gpu, state, *_ in subjects
-        if gpu.uuid and uses[gpu.uuid] == 1
+        for subject in subjects
+        if (gpu := subject.gpu).uuid and uses[gpu.uuid] == 1
     }
 
 

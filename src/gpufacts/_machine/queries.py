@@ -81,7 +81,8 @@ STATE_QUERIES = {
     "nvlink_crc_errors": _query("NvLinkErrors.crc", "number", "nvlink/crc"),
     "nvlink_replays": _query("NvLinkErrors.replay", "number", "nvlink/replay"),
     "nvlink_recoveries": _query("NvLinkErrors.recovery", "number", "nvlink/recovery"),
-    "nvlink_failed_recoveries": _query("NvLinkErrors.failed_recovery"),
+    "nvlink_failed_recoveries": _query("NvLinkErrors.failed_recovery", "number", """
+        nvlink/failed_recovery"""),
     # This is by far the slowest call, so it comes last.
     "inforom_valid": _query("InforomValid", "word", "inforom.checksum_validation"),
 }

@@ -18,7 +18,7 @@ ignore_option = click.option(
 since_option = click.option(
     "--since",
     metavar="TIME",
-    help='Leave out what the kernel logged before TIME, such as "2026-07-03 14:00".',
+    help="Leave out what the kernel logged before TIME, such as 2026-07-03T14:00 or 24h.",
 )
 
 
@@ -74,7 +74,7 @@ def command(
     \b
     Examples:
       gpufacts check --expect-gpus 8
-      gpufacts check --ignore power_limit --since "2026-07-03 14:00"
+      gpufacts check --ignore power_limit --since 24h
       gpufacts check nvidia-bug-report.log.gz
       dmesg | gpufacts check -
       gpufacts check -o /var/lib/node_exporter/gpufacts.prom

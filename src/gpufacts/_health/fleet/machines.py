@@ -28,7 +28,7 @@ KnownCapacities = dict[object, Mapping[str, float | None]]
 class FleetGpu:
     """A whole GPU of a fleet. The measurements of its MIG slices are among its own."""
 
-    # As nvidia-smi numbers it; None if nvidia-smi does not see it.
+    # As nvidia-smi numbers it; None if nvidia-smi does not see it, or did not print its index.
     index: int | None
     uuid: str | None
     pci_address: str | None
@@ -164,6 +164,7 @@ def _whole_gpus(machine: Machine, known: KnownCapacities) -> tuple[FleetGpu, ...
     if any(problem.kind == "lost_gpu" for problem in machine.problems):
         whole = [gpu for gpu in whole if is_seen_by_driver(gpu) and not gpu.attributes.get("lost")]
 
+    made_up = {state.gpu_index for state in machine.states if not state.has_index}
     gpus = []
     for position, gpu in enumerate(whole):
         sizes = (gpu.sm_count, gpu.sm_clock_mhz, gpu.memory_gib, gpu.memory_bandwidth_gbs)
@@ -171,6 +172,8 @@ def _whole_gpus(machine: Machine, known: KnownCapacities) -> tuple[FleetGpu, ...
         if kind not in known:
             known[kind] = _capacities(gpu)
         index = gpu.attributes.get("nvml_index", gpu.index)
+        if index in made_up and gpu.pci_address:
+            index = None
         mig_slices = slices.get(_gpu_key(gpu), [])
         gpus.append(
             FleetGpu(

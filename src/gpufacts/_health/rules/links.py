@@ -7,7 +7,7 @@ from gpufacts._core.pcie import GIGATRANSFERS
 from gpufacts._health.rules.subject import Failed, Outcome, Subject, Unchecked
 from gpufacts._machine.result import is_module, may_be_module
 from gpufacts._machine.state import FABRIC_MASK_SHIFTS, GpuState
-from gpufacts._render.text import counted
+from gpufacts._render.text import counted, in_words, plural
 
 _MOST_NVLINK_CRC_ERRORS_PER_S = 100
 _PCIE_BIT_ERROR_RATE = 1e-12
@@ -143,12 +143,13 @@ def pcie_replays(subject: Subject) -> Outcome:
 
 
 def nvlink_errors(subject: Subject) -> Outcome:
-    active = subject.gpu.attributes.get("nvlinks_active")
-    if not active and not may_be_module(subject.gpu):
+    state = subject.state
+    has_links = subject.gpu.attributes.get("nvlinks_active") or state.nvlink_recoveries
+    if not (has_links or may_be_module(subject.gpu)):
         return "not applicable"
     counters = ("nvlink_crc_errors", "nvlink_recoveries", "nvlink_replays")
-    crc, recoveries, replays = growths = [_growth(subject.state, name) for name in counters]
-    seconds = subject.state.interval_s or 0
+    crc, recoveries, replays = growths = [_growth(state, name) for name in counters]
+    seconds = state.interval_s or 0
     if isinstance(crc, int) and crc >= _MOST_NVLINK_CRC_ERRORS_PER_S * seconds:
         return Failed(f"{crc / seconds:.0f} NVLink CRC errors a second")
     if isinstance(replays, int) and replays:
@@ -156,10 +157,14 @@ def nvlink_errors(subject: Subject) -> Outcome:
     if isinstance(recoveries, int) and recoveries:
         # From Blackwell on this counter includes the recoveries that succeeded, which DCGM allows.
         capability = subject.gpu.compute_capability
-        may_have_succeeded = not capability or capability.major >= _BLACKWELL
+        failures = _growth(state, "nvlink_failed_recoveries")
+        has_failed = isinstance(failures, int) and failures > 0
+        is_fault = has_failed or (capability and capability.major < _BLACKWELL)
         cause = f"{counted(recoveries, 'NVLink recovery error')} in {seconds:g} s"
-        return Failed(cause, "warning" if may_have_succeeded else None)
-    if isinstance(recoveries, Unchecked) and (total := subject.state.nvlink_recoveries):
-        cause = f"{counted(total, 'NVLink recovery error')} since the last reset"
+        return Failed(cause, None if is_fault else "warning")
+    if isinstance(recoveries, Unchecked) and state.nvlink_recoveries:
+        cause = f"{counted(state.nvlink_recoveries, 'NVLink recovery error')} since the last reset"
+        if links := state.nvlinks_recovered:
+            cause += f", on {plural(len(links), 'link')} {in_words(links)}"
         return Failed(cause, "warning", "inspect", _SEE_IF_IT_GROWS)
     return next((growth for growth in growths if isinstance(growth, Unchecked)), "passed")

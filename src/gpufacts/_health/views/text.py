@@ -25,7 +25,7 @@ def report_text(report: HealthReport, details: bool) -> str:
     else:
         missed = [rule for machine in machines for rule in machine.not_checked]
         lines.append(_passed_text(machines[0]) if is_one else _tally(machines))
-        lines.append(not_checked_line(missed, "--details", "" if is_one else " on some"))
+        lines.append(not_checked_line(missed, "--details"))
     lines.append(ignored_line(report.ignored))
     return sections([*parts, "\n".join(filter(None, lines))])
 

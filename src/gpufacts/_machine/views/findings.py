@@ -51,13 +51,13 @@ def numbered_as_listed(machine: Machine, findings: Iterable[HealthFinding]) -> l
     return [replace(one, gpu_index=positions.get(one.gpu_index, one.gpu_index)) for one in findings]
 
 
-def not_checked_line(rules: Iterable[UncheckedRule], how: str, where: str = "") -> str:
+def not_checked_line(rules: Iterable[UncheckedRule], how: str) -> str:
     """Fold the checks that could not be made into one sentence. `how` is the way to the rest."""
     # The kernel log comes last among the rules, and is the one that users can most easily add.
     titles = [rule.title for rule in sorted(rules, key=lambda rule: rule.rule != "xid")]
     if not titles:
         return ""
-    return paragraph(f"Not checked{where}: {some_of(titles, most=1)}; {how} says why.", rest="  ")
+    return paragraph(f"Not checked: {some_of(titles, most=1)}; {how} says why.", rest="  ")
 
 
 def gpu_list(indices: Sequence[int]) -> str:

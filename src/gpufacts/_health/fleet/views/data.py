@@ -137,7 +137,7 @@ def _finding(finding: HealthFinding) -> dict[str, Any]:
     gpu = {"index": finding.gpu_index, "pci_address": finding.pci_address, "uuid": finding.uuid}
     return {
         "machine": finding.machine,
-        "gpu": gpu if gpu_label(finding) else None,
+        "gpu": gpu if gpu_label(finding) or finding.uuid else None,
         "kind": finding.kind,
         "message": _message(finding, finding.cause),
         **vars(finding),
