@@ -17,7 +17,8 @@ from support.standin_machines import SOUND_H100
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "health"
 SOUND = [SOUND_H100] * 8
-REMAPPED = replace(SOUND_H100, nvml=SOUND_H100.nvml | {"RemappedRows.1": 5, "RemappedRows.2": 1})
+WORN = {"RemappedRows.1": 5, "RemappedRows.2": 1, "TotalEccErrors:0:0": 70}
+REMAPPED = replace(SOUND_H100, nvml=SOUND_H100.nvml | WORN)
 SICK = [*SOUND[:3], REMAPPED, *SOUND[4:]]
 REASON = "GPU 3 (0000:04:00.0): a row remap is pending"
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -40,6 +41,7 @@ def test_promtool_accepts_the_metrics(probe, cli, tmp_path, need):
 
     assert values("rows_remapped_uncorrectable") == [0, 0, 0, 5, 0, 0, 0, 0]
     assert values("uncorrectable_ecc_errors") == [0] * 8
+    assert values("correctable_ecc_errors") == [0, 0, 0, 70, 0, 0, 0, 0]
     # An H100 retires no pages, and what was not read is not 0.
     assert values("pages_retired") == []
 

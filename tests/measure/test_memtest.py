@@ -67,7 +67,7 @@ def test_one_wrong_bit_is_found_with_its_place(memtest, tmp_path, fault, wrong_r
     assert int(word.expected, 16) ^ int(word.found, 16) == BIT
     assert f"0x12340 {pattern} {word.expected} {word.found}" in result.said
     (finding,) = gpufacts.fleet(tmp_path / "result.json").findings
-    assert finding.message == "memtest: 1 wrong word"
+    assert finding.cause == "memtest: 1 wrong word"
 
 
 def test_two_addresses_that_share_cells_are_found(memtest):

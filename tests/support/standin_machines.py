@@ -108,6 +108,7 @@ H100 = StandinGpu(
 )  # fmt: skip
 # What a sound H100 SXM answered to the health queries. The fabric and the links are made up.
 SOUND_H100 = replace(H100, nvml=H100.nvml | {
+    "RemappedRows.0": 0, "TotalEccErrors:0:0": 0,
     "RemappedRows.1": 0, "RemappedRows.2": 0, "RemappedRows.3": 0, "TotalEccErrors:1:0": 0,
     "SramEccErrorStatus.bThresholdExceeded": 0, "RepairStatus.0": 0, "RepairStatus.1": 0,
     "UnrepairableMemoryFlag_v1": 0, "InforomValid": 1,

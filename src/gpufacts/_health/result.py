@@ -10,8 +10,10 @@ from gpufacts._render.result import Result
 
 # The fields of GpuState that are worth following over time, and what each counts.
 ERROR_COUNTS = {
+    "correctable_ecc_errors": "Corrected ECC errors since the last reset.",
     "uncorrectable_ecc_errors": "Uncorrectable ECC errors since the last reset.",
     "rows_remapped_uncorrectable": "Memory rows remapped after an uncorrectable error.",
+    "rows_remapped_correctable": "Memory rows remapped after repeated correctable errors.",
     "pages_retired_single_bit": "Memory pages retired after repeated single-bit errors.",
     "pages_retired_double_bit": "Memory pages retired after a double-bit error.",
     "pcie_replays": "PCIe replays since the last reset.",

@@ -14,6 +14,9 @@ STATE_QUERIES = {
     "rows_remapped_uncorrectable": _query("RemappedRows.1", "number", """
         remapped_rows.uncorrectable remapped_rows/remapped_row_unc
         remapped_rows/uncorrectable_error"""),
+    "rows_remapped_correctable": _query("RemappedRows.0", "number", """
+        remapped_rows.correctable remapped_rows/remapped_row_corr
+        remapped_rows/correctable_error"""),
     "row_remap_pending": _query("RemappedRows.2", "flag", """
         remapped_rows.pending remapped_rows/remapped_row_pending remapped_rows/pending"""),
     "row_remap_failed": _query("RemappedRows.3", "flag", """
@@ -30,6 +33,8 @@ STATE_QUERIES = {
         retired_pages/pending_blacklist retired_pages/pending_page_blacklist"""),
     "uncorrectable_ecc_errors": _query("TotalEccErrors:1:0", "number", """
         ecc.errors.uncorrected.volatile.total ecc_errors/volatile/double_bit/total"""),
+    "correctable_ecc_errors": _query("TotalEccErrors:0:0", "number", """
+        ecc.errors.corrected.volatile.total ecc_errors/volatile/single_bit/total"""),
     "sram_parity_errors": _query("SramEccErrorStatus.volatileUncParity"),
     "sram_double_bit_errors": _query("SramEccErrorStatus.volatileUncSecDed"),
     "sram_threshold_exceeded": _query("SramEccErrorStatus.bThresholdExceeded", "flag", """

@@ -44,12 +44,16 @@ class GpuState:
 
     # Rows of memory that spares replace after an uncorrectable error, from Ampere on.
     rows_remapped_uncorrectable: int | None = None
+    # Those replaced after repeated correctable errors.
+    rows_remapped_correctable: int | None = None
     row_remap_pending: bool | None = None
     row_remap_failed: bool | None = None
     # Pages that a GPU before Ampere has stopped using, after repeated single-bit errors.
     pages_retired_single_bit: int | None = None
     pages_retired_double_bit: int | None = None
     page_retirement_pending: bool | None = None
+    # The errors that ECC has corrected since the last reset. No rule judges them.
+    correctable_ecc_errors: int | None = None
     # The total since the last reset. The next two count those in SRAM.
     uncorrectable_ecc_errors: int | None = None
     sram_parity_errors: int | None = None
