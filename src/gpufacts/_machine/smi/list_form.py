@@ -10,7 +10,7 @@ _BROKEN_LINE = re.compile(r"\n[ \t]*GPU (\d{1,3}):(?! .{1,100}? \(UUID: [^)\n]{1
 _LINE = re.compile(r"\n(.*)")
 _SLICE = re.compile(r"\s*MIG (\S+) +Device +\d+: \(UUID: ([^)]+)\)\s*")
 _LINK = re.compile(r"\s*Link (\d{1,3}): (?:(<inactive>)|[\d.,]+ GB/s)\s*")
-_COUNTER = re.compile(r"\s*Link (\d{1,3}): ([^:]{1,60}): (?:(\d{1,18})|.*?)\s*")
+_COUNTER = re.compile(r"\s*Link (\d{1,3}): ([^:]{1,60}): (?:(\d{1,18})\s*|.*)")
 # Blackwell prints other counters than the GPUs before it.
 _COUNTERS = {
     "replay errors": "nvlink/replay",
