@@ -85,6 +85,14 @@ def test_a_gpu_that_vanishes_from_a_loop_is_a_fault():
     assert "gpu_count" in [one.rule for one in gpufacts.check(path, expect_gpus=2).faults]
 
 
+def test_a_gpu_that_loses_its_name_in_a_loop_is_still_the_same_machine(tmp_path):
+    text = (SMI / "loop-gpu-vanishes.csv").read_text()
+    head, _, tail = text.partition("22:12:00.000")
+    (tmp_path / "loop.csv").write_text(f"{head}22:12:00.000{tail.replace('NVIDIA L40S', '[N/A]')}")
+    (machine,) = agreed_report(tmp_path / "loop.csv").machines
+    assert [fault.rule for fault in machine.faults] == ["lost_gpu"]
+
+
 def test_one_sample_of_link_recoveries_is_reported():
     (finding,) = agreed_report(SMI / "nvlink-e.txt").findings
     assert (finding.rule, finding.severity) == ("nvlink_errors", "warning")

@@ -80,6 +80,12 @@ def test_nothing_waits_on_a_sound_gpu_an_ignored_rule_or_a_state_that_check_caus
         assert (gpufacts.check(ignore=ignore).faults, pauses) == ((), [])
 
 
+def test_nothing_waits_once_another_fault_is_known(live):
+    pauses = live([REMAP_PENDING, TRANSIENT[0][0]], [])
+    assert found(gpufacts.check()) == [("row_remap", "fault", 0), ("fabric", "warning", 1)]
+    assert pauses == []
+
+
 def test_a_fault_in_the_first_live_sample_counts(live):
     live([REMAP_PENDING], [SOUND_H100])
     assert found(gpufacts.check(interval_s=5)) == [("row_remap", "fault", 0)]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
@@ -72,7 +72,7 @@ def check(
 
 
 def _check_this_machine(policy: Policy, interval_s: float | None, timeout_s: float) -> HealthReport:
-    start, start_s = datetime.now(UTC), time.monotonic()
+    start, start_s = datetime.now().astimezone(), time.monotonic()
 
     def take_sample() -> Sample:
         machine = this_machine(refresh=True, timeout_s=timeout_s)
@@ -104,6 +104,9 @@ def _check_this_machine(policy: Policy, interval_s: float | None, timeout_s: flo
 
 def _transient(sample: Sample, policy: Policy) -> dict[RuleOnGpu, int]:
     """Return the states that may pass by themselves, and how long to wait for each."""
+    # Another fault settles the verdict, and a hung driver would make each sample take minutes.
+    if any(fault.rule not in (_NO_FABRIC, *policy.ignore) for fault in sample.health.faults):
+        return {}
     states = transient_states(sample.subjects)
     if any(problem.rule == _NO_FABRIC for problem in sample.problems):
         states[_NO_FABRIC, None] = FABRIC_SETTLE_S

@@ -34,7 +34,8 @@ def group_samples(samples: Sequence[Sample], name_of: Callable[[str], str] = str
     given_order = {id(sample): position for position, sample in enumerate(samples)}
     listings = [sample for sample in samples if not sample.is_log]
     named = [part for same_name in _by_hostname(listings) for part in _split_clones(same_name)]
-    unnamed = [[sample] for sample in listings if not sample.hostname]
+    # The readers refuse a file with several machines that it does not name.
+    unnamed = list(_by_file(sample for sample in listings if not sample.hostname).values())
     machines: list[Series] = []
     # nvidia-smi prints no host name, so only its GPUs tie its output to other files.
     for parts in _connected(named + unnamed, _gpu_keys):
@@ -54,6 +55,13 @@ def _by_hostname(samples: Iterable[Sample]) -> Iterable[list[Sample]]:
         if sample.hostname:
             by_hostname.setdefault(sample.hostname, []).append(sample)
     return by_hostname.values()
+
+
+def _by_file(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+    by_file: dict[str, list[Sample]] = {}
+    for sample in samples:
+        by_file.setdefault(sample.file, []).append(sample)
+    return by_file
 
 
 def _split_clones(same_name: list[Sample]) -> list[list[Sample]]:
@@ -76,9 +84,7 @@ def _gpu_keys(samples: list[Sample]) -> Iterable[Hashable]:
 
 def _in_time_order(samples: list[Sample]) -> list[list[Sample]]:
     """One machine's history or, where the newest file cannot be told, a machine for each file."""
-    by_file: dict[str, list[Sample]] = {}
-    for sample in samples:
-        by_file.setdefault(sample.file, []).append(sample)
+    by_file = _by_file(samples)
     # A time with a zone cannot be compared with a time that has none.
     zones = {sample.time and bool(sample.time.tzinfo) for sample in samples}
     is_dated = zones in ({True}, {False})
