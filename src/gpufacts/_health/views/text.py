@@ -38,15 +38,14 @@ def summary_line(report: HealthReport) -> str:
         more = f" (1 of {len(faults):,} faults)" if len(faults) > 1 else ""
         return printable(f"{where}{faults[0]}{more}")
     gpus = sum(machine.gpu_count for machine in report.machines)
-    is_log = not gpus and not report.ignored
-    what = "the kernel log" if is_log else counted(gpus, "GPU")
+    what = counted(gpus, "GPU") if gpus else "the kernel log"
     what += f" of {len(report.machines):,} machines" if several else ""
     warnings = f", with {counted(len(report.findings), 'warning')}" if report.findings else ""
     if report.unreadable:
         unread = counted(len(report.unreadable), "file")
         return f"{unread} could not be read; the rest shows no fault in {what}{warnings}."
     if not any(machine.passed for machine in report.machines) and not report.findings:
-        return f"Nothing could be checked on {what}."
+        return f"Nothing could be checked on {what}." if gpus else "Nothing was checked."
     missed = len({rule.rule for machine in report.machines for rule in machine.not_checked})
     caveat = f"; {counted(missed, 'check')} could not be made" if missed else ""
     return f"No fault found in {what}{warnings}{caveat}."
