@@ -4,8 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
+from gpufacts._core.driver_errors import NVML_FAILURES
 from gpufacts._core.frozen import FrozenMap, empty_map
 from gpufacts._machine.queries import LINK_COUNTERS
+
+# nvidia-smi's table prints this for a value that it could not read, and gives no error code.
+ERR = "ERR!"
+# The errors of a GPU that should have answered.
+READ_FAILURES = (*NVML_FAILURES, ERR)
 
 
 class ClockReason(IntEnum):
@@ -33,15 +39,21 @@ class GpuState:
 
     # The GPU's index in nvidia-smi, which is its `attributes["nvml_index"]`.
     gpu_index: int
+    # False if saved output gave no index, so that `gpu_index` only tells its GPUs apart.
+    has_index: bool = True
 
     # Rows of memory that spares replace after an uncorrectable error, from Ampere on.
     rows_remapped_uncorrectable: int | None = None
+    # Those replaced after repeated correctable errors.
+    rows_remapped_correctable: int | None = None
     row_remap_pending: bool | None = None
     row_remap_failed: bool | None = None
     # Pages that a GPU before Ampere has stopped using, after repeated single-bit errors.
     pages_retired_single_bit: int | None = None
     pages_retired_double_bit: int | None = None
     page_retirement_pending: bool | None = None
+    # The errors that ECC has corrected since the last reset. No rule judges them.
+    correctable_ecc_errors: int | None = None
     # The total since the last reset. The next two count those in SRAM.
     uncorrectable_ecc_errors: int | None = None
     sram_parity_errors: int | None = None
@@ -97,6 +109,9 @@ class GpuState:
     earlier_counts: Mapping[str, int] = field(default_factory=empty_map, hash=False)
     # How long before this sample that one was taken.
     interval_s: float | None = None
+
+    # The NVLinks that have had a recovery, by number. Only `nvidia-smi nvlink -e` tells this.
+    nvlinks_recovered: tuple[int, ...] = ()
 
     # The driver's error for each field that it refused.
     errors: Mapping[str, int | str] = field(default_factory=empty_map, hash=False)

@@ -17,13 +17,22 @@ class Subject(NamedTuple):
     neighbours: Sequence[Gpu]
     gpu_count: int
 
+    @property
+    def shown_index(self) -> int | None:
+        """Where the output gave no index, its order stands in only if nothing else tells."""
+        needs_order = len(self.neighbours) > 1 and not self.gpu.pci_address
+        return self.state.gpu_index if self.state.has_index or needs_order else None
+
 
 class Failed(NamedTuple):
-    """`severity` and `action` are given only where they differ from the rule's."""
+    """`severity`, `action` and `remedy` are given only where they differ from the rule's."""
 
     cause: str
     severity: Severity | None = None
     action: HealthAction | None = None
+    remedy: str | None = None
+    # For a state that can pass by itself, how long it must last to be more than a warning.
+    settle_s: int = 0
 
 
 class Unchecked(NamedTuple):
@@ -33,14 +42,3 @@ class Unchecked(NamedTuple):
 
 
 Outcome = Failed | Unchecked | Literal["passed", "not applicable"]
-
-
-def is_module(gpu: Gpu) -> bool:
-    """Whether it is an SXM module or a superchip, whose NVLinks its board wires up."""
-    if gpu.form_factor:
-        return gpu.form_factor.startswith("SXM")
-    return gpu.segment == "datacenter" and bool(gpu.nvlink_links)
-
-
-def may_be_module(gpu: Gpu) -> bool:
-    return is_module(gpu) or (gpu.form_factor is None and gpu.segment in ("datacenter", None))

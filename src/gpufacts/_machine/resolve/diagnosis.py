@@ -7,10 +7,10 @@ from gpufacts._core import driver_errors as codes
 from gpufacts._core.driver_errors import error_text
 from gpufacts._core.frozen import EMPTY
 from gpufacts._core.gpu import Gpu
-from gpufacts._health.rules.subject import may_be_module
 from gpufacts._machine.problems import Problem, ProblemKind, problem
 from gpufacts._machine.queries import STATE_QUERIES
 from gpufacts._machine.resolve.join import DeviceRecord, Replies, devices_of, pci_address
+from gpufacts._machine.result import may_be_module
 from gpufacts._render.text import plural
 
 # A kind of problem and its message.
@@ -166,6 +166,8 @@ def _lost_gpus(raw: Replies, records: Sequence[DeviceRecord]) -> Iterator[Diagno
             address = pci_address(replies.get(attributes.PCI_ADDRESS.key))
             address = address or (unlisted[0].address if len(unlisted) == 1 else None)
             where = f"GPU {index} of nvidia-smi" + (f", at {address}," if address else "")
+            if not replies.get("has_index", True):
+                where = f"The GPU at {address}" if address else "A GPU"
             reported = True
             state = "needs a reset" if code == codes.NVML_RESET_REQUIRED else "is lost"
             yield "lost_gpu", f"{where} {state}: {error_text('NVML', code)}."
