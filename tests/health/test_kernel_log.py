@@ -373,3 +373,8 @@ def test_a_bug_report_in_the_order_that_nvidias_script_writes_it(recordings, tmp
         ("fault", "Xid 119"),
         ("warning", "Xid 79"),
     ]
+
+
+def test_a_boot_in_a_later_file_clears_an_xid_in_a_rotated_one():
+    assert gpufacts.check(FILES / "rotated" / "kern.log.1").verdict == "fault"
+    assert gpufacts.check(FILES / "rotated").verdict == "warning"

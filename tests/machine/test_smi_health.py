@@ -33,6 +33,7 @@ def faults(path):
     [
         ("ecc-unreadable.q.txt", "fault", "uncorrectable ECC errors cannot be read"),
         ("handle-not-found.txt", "fault", "The GPU at 0000:21:00.0 is lost: NVML: Not Found"),
+        ("nvlink-e.txt", "warning", "400 NVLink recovery errors since the last reset, on link 1"),
         ("power-err.txt", "warning", "power draw cannot be read: nvidia-smi prints ERR!"),
         ("q-elided.txt", "fault", "GPU at 0000:21:00.0: a row remap is pending"),
         ("q-remap-section.txt", "fault", "a row remap is pending"),

@@ -35,7 +35,7 @@ def checked_policy(
         if name not in rules:
             raise InputError(f"There is no rule named '{name}'. {_hint(name.lower(), rules)}")
     if isinstance(since, str):
-        from gpufacts._machine.kernel_log import parse_since
+        from gpufacts._machine.log_times import parse_since
 
         since = parse_since(since)
     return Policy(expect_gpus, names, since)

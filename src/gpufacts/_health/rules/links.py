@@ -7,7 +7,7 @@ from gpufacts._core.pcie import GIGATRANSFERS
 from gpufacts._health.rules.subject import Failed, Outcome, Subject, Unchecked
 from gpufacts._machine.result import is_module, may_be_module
 from gpufacts._machine.state import FABRIC_MASK_SHIFTS, GpuState
-from gpufacts._render.text import counted
+from gpufacts._render.text import counted, plural
 
 _MOST_NVLINK_CRC_ERRORS_PER_S = 100
 _PCIE_BIT_ERROR_RATE = 1e-12
@@ -161,5 +161,7 @@ def nvlink_errors(subject: Subject) -> Outcome:
         return Failed(cause, "warning" if may_have_succeeded else None)
     if isinstance(recoveries, Unchecked) and (total := subject.state.nvlink_recoveries):
         cause = f"{counted(total, 'NVLink recovery error')} since the last reset"
+        if links := subject.state.nvlinks_recovered:
+            cause += f", on {plural(len(links), 'link')} {', '.join(map(str, links))}"
         return Failed(cause, "warning", "inspect", _SEE_IF_IT_GROWS)
     return next((growth for growth in growths if isinstance(growth, Unchecked)), "passed")
