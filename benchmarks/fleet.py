@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.harness import Case, gpufacts_command
 from gpufacts._health.fleet.api import fleet
 from gpufacts._machine.api import load_machine, save_snapshot
-from gpufacts._machine.resolve.machine import interpret
+from gpufacts._machine.interpret.machine import interpret
 from gpufacts._machine.result import Machine
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "fleet"

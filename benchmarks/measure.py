@@ -15,7 +15,8 @@ from typing import Any
 from benchmarks.harness import Case, gpufacts_command
 from gpufacts._machine.api import devices
 from gpufacts._measure.api import measure_ceilings
-from gpufacts._render.text import number, table
+from gpufacts._render.table import align
+from gpufacts._render.text import number
 
 SIDE = 8192
 GEMM_TFLOP = 2 * SIDE**3 / 1e12
@@ -116,7 +117,13 @@ def main() -> None:
         if key in peers[0]
     ]
     print(gpu.name)
-    print(table(("Test", "Unit", "gpufacts", "PyTorch", "CuPy", "Peak"), rows, right=(2, 3, 4, 5)))
+    print(
+        align(
+            rows,
+            headings=("Test", "Unit", "gpufacts", "PyTorch", "CuPy", "Peak"),
+            right=(2, 3, 4, 5),
+        )
+    )
     print("For arithmetic, gpufacts times an instruction loop and the others a matrix product.")
 
 

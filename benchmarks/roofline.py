@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Case, gpufacts_command
+from gpufacts._analyze.roofline import roofline
 from gpufacts._profiles.launch import LEVELS, Launch
-from gpufacts._roofline.api import roofline
 from gpufacts._roofline.views.page import roofline_page
 
 GPU = "H100-SXM"

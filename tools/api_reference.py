@@ -11,6 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 
 import gpufacts
+from gpufacts import types
 from gpufacts._core.files import write_atomically
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
@@ -18,19 +19,17 @@ PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 _SECTIONS = {
     "_core.errors": "Errors",
     "_core.measurement": "Measuring",
-    "_machine.utilisation": "GPUs",
-    "_machine.list_pci": "GPUs",
-    "_machine.find": "GPUs",
+    "_core.findings": "Machines and health",
     "_core": "GPUs",
     "_catalog": "GPUs",
-    "_info": "GPUs",
+    "_resolve": "GPUs",
     "_render": "Results",
     "_machine": "Machines and health",
     "_health.fleet": "Fleets",
     "_health": "Machines and health",
     "_measure": "Measuring",
     "_trace": "Traces",
-    "_profiles.timeline": "Traces",
+    "_analyze": "Rooflines and profiles",
     "_profiles": "Rooflines and profiles",
     "_roofline": "Rooflines and profiles",
     "_occupancy": "Occupancy",
@@ -41,24 +40,31 @@ _ORDER = ("Results", "GPUs", "Traces", "Rooflines and profiles", "Occupancy")
 _INTRODUCTION = """\
 # API reference
 
-Every public name, imported as `gpufacts.NAME`. Anything else is private. `None` means unknown.
+Every public name, imported as `gpufacts.NAME`, or from `gpufacts.types` where its heading says so.
+Anything else is private. `None` means unknown.
 `python -m tools.api_reference` writes this page from the source."""
 _WIDTH = 100
-_MODULE_OF: dict[str, str] = vars(gpufacts)["_MODULE_OF"]
+_PUBLIC = {name: module for module in (gpufacts, types) for name in vars(module)["__all__"]}
+_MODULE_OF = {name: vars(module)["_EXPORTS"].module_of[name] for name, module in _PUBLIC.items()}
 
 
 def reference() -> str:
-    sections: dict[str, list[tuple[bool, str]]] = {title: [] for title in _ORDER}
+    sections: dict[str, list[tuple[int, str]]] = {title: [] for title in _ORDER}
     for name, module in sorted(_MODULE_OF.items()):
         package = module.removeprefix("gpufacts.")
         title = next(title for prefix, title in _SECTIONS.items() if package.startswith(prefix))
-        sections.setdefault(title, []).append((name[0].isupper(), _entry(name, *_source(module))))
+        sections.setdefault(title, []).append((_place(name), _entry(name, *_source(module))))
     sections["Errors"] = sections.pop("Errors")
     links = ", ".join(f"[{title}](#{title.lower().replace(' ', '-')})" for title in sections)
     parts = [_INTRODUCTION, links]
     for title, entries in sections.items():
         parts += [f"## {title}", *(text for _, text in sorted(entries))]
     return "\n\n".join(parts) + "\n"
+
+
+def _place(name: str) -> int:
+    """Functions come first, and the names in gpufacts.types last."""
+    return name[0].isupper() + (_PUBLIC[name] is types)
 
 
 @cache
@@ -79,12 +85,19 @@ def _entry(name: str, module: ast.Module, lines: list[str]) -> str:
         rows = [*_inherited_members(name), *_members(node, lines)]
         parts = [
             ast.get_docstring(node),
+            _saved_formats(name),
             f"A kind of {' and '.join(bases)}." if bases else None,
             "\n".join(["| Member | Type | Meaning |", "|---|---|---|", *rows]) if rows else None,
         ]
     else:
         parts = [f"```python\n{ast.unparse(node)}\n```", _comment(node, lines)]
-    return "\n\n".join(filter(None, [f"### `{name}`", *parts]))
+    prefix = "types." if _PUBLIC[name] is types else ""
+    return "\n\n".join(filter(None, [f"### `{prefix}{name}`", *parts]))
+
+
+def _saved_formats(name: str) -> str | None:
+    formats = getattr(getattr(_PUBLIC[name], name), "formats", None)
+    return formats and f"`save` writes {', '.join(formats)}."
 
 
 def _name_of(node: ast.stmt) -> str:
@@ -114,7 +127,7 @@ def _signature(function: ast.FunctionDef) -> str:
 
 def _inherited_members(name: str) -> Iterator[str]:
     """The members of a class's private bases, which have no entry of their own."""
-    for base in getattr(gpufacts, name).__bases__:
+    for base in getattr(_PUBLIC[name], name).__bases__:
         if base.__module__.startswith("gpufacts") and base.__name__ not in _MODULE_OF:
             module, lines = _source(base.__module__)
             for node in module.body:
@@ -135,9 +148,7 @@ def _members(record: ast.ClassDef, lines: list[str]) -> Iterator[str]:
             kind, meaning = node.annotation, _comment(node, lines)
         else:
             continue
-        if name == "formats" and record.name != "Result":
-            meaning = f"`save` writes {', '.join(getattr(gpufacts, record.name).formats)}."
-        elif name == "to_dict()" and not meaning:
+        if name == "to_dict()" and not meaning:
             # `Result` describes it.
             continue
         annotation = ast.unparse(kind).strip("'") if kind else ""

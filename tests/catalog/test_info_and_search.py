@@ -124,7 +124,7 @@ def test_a_search_is_still_a_tuple_and_saves_its_csv(cli, tmp_path):
 
 def test_search_takes_the_columns_to_show(cli):
     args = ("search", "4090 laptop", "--columns", "chip,Bandwidth", "--columns", "fp8")
-    assert "RTX 4090 Laptop GPU AD103 <=576 158.8" in flat(cli(*args).stdout)
+    assert "RTX 4090 Laptop GPU AD103 <576 158.8" in flat(cli(*args).stdout)
     (row,) = csv.DictReader(cli(*args, "--csv").stdout.splitlines())
     assert list(row) == ["name", "chip", "memory_bandwidth_gbs", "fp8_tflops", "upper_limits"]
     assert row["upper_limits"] == "memory_bandwidth_gbs"
@@ -133,7 +133,7 @@ def test_search_takes_the_columns_to_show(cli):
 
 def test_an_upper_limit_is_marked_and_gets_no_ratio(cli):
     output = flat(cli("info", "4090", "4090 laptop").stdout)
-    assert "1008.1 GB/s <=576.06 GB/s L2" in output and "marks an upper limit" in output
+    assert "1008.1 GB/s <576.06 GB/s L2" in output and "marks an upper bound" in output
 
 
 def test_a_laptops_rated_peak_is_no_upper_bound(cli):

@@ -12,8 +12,7 @@ from gpufacts._catalog.pci import (
     pci_entry,
     vgpu_devices,
 )
-from gpufacts._catalog.pci_device import PciId
-from gpufacts._catalog.pci_text import parse_pci_id
+from gpufacts._catalog.pci_device import PciId, parse_pci_id
 from gpufacts._core.errors import UnknownGpuError
 
 # Blocks of IDs, from NVIDIA's gpu-admin-tools (devid_chips.py) and envytools (pciid.rst).

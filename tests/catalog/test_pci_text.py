@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufacts._catalog.pci_device import PciId
-from gpufacts._catalog.pci_text import parse_pci_id
+from gpufacts._catalog.pci_device import PciId, parse_pci_id
 from gpufacts._core.errors import UnknownGpuError
 
 LSPCI = "18:00.0 3D controller [0302]: NVIDIA Corporation GH100 [H100 SXM5 80GB] [10de:2330]"

@@ -40,7 +40,9 @@ CALLS = {
 }
 # The keys inside these are data, such as the names of a device's attributes.
 OPEN_MAPPINGS = {"attributes", "rates", "measurements", "gpu", "gpus", "candidates"}
-EXPORTS = {name: getattr(gpufacts, name) for name in gpufacts.__all__}
+EXPORTS = {name: getattr(gpufacts, name) for name in gpufacts.__all__} | {
+    f"types.{name}": getattr(gpufacts.types, name) for name in gpufacts.types.__all__
+}
 
 
 @pytest.fixture(autouse=True)
@@ -130,7 +132,7 @@ def test_every_type_that_a_public_name_takes_or_gives_is_public(name):
             hints += typing.get_type_hints(attribute).values()
     assert {kind for hint in hints for kind in our_types_in(hint)} <= set(EXPORTS.values())
     # A dataclass with no docstring is given its signature as one.
-    assert thing.__doc__ and not thing.__doc__.startswith(f"{name}(")
+    assert thing.__doc__ and not thing.__doc__.startswith(f"{name.removeprefix('types.')}(")
 
 
 def test_an_error_shows_its_public_name():

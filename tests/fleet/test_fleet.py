@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from support.fleets import eight, figures, varied, write_nodes, write_snapshot
 from support.standin_machines import A100_PCIE, H100, NVSWITCH, RTX_2060
 
-from gpufacts import Machine, Measurement, fleet, load_machine, lookup
+from gpufacts import Machine, fleet, load_machine, lookup
 from gpufacts._machine.result import Link
 from gpufacts._measure.families import FAMILIES
+from gpufacts.types import Measurement
 
 SLICE = replace(H100, name=f"{H100.name} MIG 3g.40gb", sm_count=60, memory_mib=40448)
 SLICED = replace(H100, slices=(SLICE, SLICE))
@@ -191,7 +192,7 @@ def test_only_the_values_that_findings_name_are_odd(tmp_path):
     narrow, capped = varied(CurrPcieLinkWidth=8), varied(EnforcedPowerLimit=690_000)
     write_nodes(tmp_path, 4, [H100, H100, narrow])
     write_snapshot(tmp_path, "odd", [H100, capped, narrow])
-    settings = {tally.key: tally.values for tally in fleet(tmp_path).groups[0].settings}
+    settings = {tally.key: tally.values for tally in fleet(tmp_path).groups[0]._settings}
     assert settings["pcie_lanes_current"] == (("x16", 10, False), ("x8", 5, False))
     assert settings["power_limit_w"] == (("700 W", 14, False), ("690 W", 1, True))
 
@@ -207,7 +208,7 @@ def test_peer_copies_are_compared_only_over_like_links(tmp_path):
     )
     result = fleet(replace(machine, gpus=(*gpus, machine.gpus[2]), links=links))
     assert result.findings == ()
-    assert [one.test.link for one in result.groups[0].distributions] == ["NV18", "PIX"]
+    assert [one._test.link for one in result.groups[0].distributions] == ["NV18", "PIX"]
 
 
 def test_gpus_that_run_the_same_slower_instruction_are_compared_by_it(tmp_path):

@@ -80,7 +80,7 @@ def test_of_several_machines_the_sick_one_is_named_first(probe, cli, tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [["--expect-gpus", 0], ["--interval", "nan"], ["n.csv", "--interval", 5], ["missing.json"],
-     ["--timeout", 0], ["--ignore", ""], ["--since", "soon"], ["-o", "out.txt"],
+     ["--timeout", 0], ["--ignore", ""], ["--since", "soon"], ["-o", "out.xml"],
      ["n.json", "-o", "n.json"]],
 )  # fmt: skip
 def test_bad_input_is_not_a_verdict(cli, tmp_path, monkeypatch, arguments):

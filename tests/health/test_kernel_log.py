@@ -14,9 +14,8 @@ from support.standin_machines import SOUND_H100
 
 import gpufacts
 from gpufacts._health.xids import log_findings
-from gpufacts._machine.kernel_log import joined_logs
+from gpufacts._machine.kernel_log import joined_logs, parse_since
 from gpufacts._machine.log_lines import read_log
-from gpufacts._machine.log_times import parse_since
 from gpufacts._machine.saved import read_saved
 
 FALLEN = "NVRM: Xid (PCI:0000:02:00): 79, pid=7, name=secret_job, GPU has fallen off the bus."
@@ -378,3 +377,23 @@ def test_a_bug_report_in_the_order_that_nvidias_script_writes_it(recordings, tmp
 def test_a_boot_in_a_later_file_clears_an_xid_in_a_rotated_one():
     assert gpufacts.check(FILES / "rotated" / "kern.log.1").verdict == "fault"
     assert gpufacts.check(FILES / "rotated").verdict == "warning"
+
+
+@pytest.mark.parametrize(("logged", "severity"), [("09:00", "warning"), ("11:00", "fault")])
+def test_only_a_sample_taken_after_a_request_for_recovery_ends_it(tmp_path, logged, severity):
+    (tmp_path / "gpus.txt").write_text(
+        "==============NVSMI LOG==============\n\n"
+        "Timestamp                                 : Fri Jul  3 10:00:00 2026\n"
+        "Driver Version                            : 580.65.06\n\n"
+        "Attached GPUs                             : 1\n"
+        "GPU 00000000:02:00.0\n"
+        "    Product Name                          : NVIDIA H100 80GB HBM3\n"
+        "    GPU Recovery Action                   : None\n"
+        "    Temperature\n"
+        "        GPU Current Temp                  : 30 C\n"
+        "    Processes                             : None\n"
+    )
+    line = RECOVERY("0x0 (None)", "0x1 (GPU Reset Required)")
+    (tmp_path / "kern.log").write_text(f"2026-07-03T{logged}:00 kernel: {line}\n")
+    (finding,) = gpufacts.check(tmp_path).findings
+    assert finding.severity == severity

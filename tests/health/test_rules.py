@@ -14,7 +14,7 @@ from support.standin_machines import A100_PCIE, NVSWITCH, RTX_2060, SOUND_H100, 
 
 import gpufacts
 from gpufacts._health.rules.table import RULES
-from gpufacts._machine.resolve.machine import interpret
+from gpufacts._machine.interpret.machine import interpret
 
 REASONS = "CurrentClocksEventReasons"
 PAGES = {"RetiredPages:0": 0, "RetiredPages:1": 0, "RetiredPagesPendingStatus": 0}

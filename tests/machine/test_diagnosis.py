@@ -7,8 +7,8 @@ import pytest
 from support.standin import A100_PCIE, H100, RTX_2060, uuid_of
 from support.standin_machines import SOUND_H100, describe
 
+from gpufacts._machine.interpret.machine import interpret
 from gpufacts._machine.problems import REMEDIES
-from gpufacts._machine.resolve.machine import interpret
 
 NOT_LOADED = {"cuda.init": 100, "nvml.init": 9}
 IN_DOCKER = {".dockerenv": "", "dev/nvidiactl": None}

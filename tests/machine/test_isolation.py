@@ -138,7 +138,7 @@ def test_a_fork_during_another_threads_query_does_not_deadlock(tmp_path):
         warnings.simplefilter("ignore")
         asking = threading.Thread(target=gpufacts.devices)
         asking.start()
-        while asking.is_alive() and "gpufacts._machine.resolve.machine" not in sys.modules:
+        while asking.is_alive() and "gpufacts._machine.interpret.machine" not in sys.modules:
             pass
         if (pid := os.fork()) == 0:
             signal.alarm(15)

@@ -14,7 +14,7 @@ from support.cuda_oracle import bindings_say, we_say
 
 import gpufacts
 from gpufacts._core.attributes import ATTRIBUTES, NVML_DETAILS, NVML_IDENTITY
-from gpufacts._machine.resolve.machine import interpret
+from gpufacts._machine.interpret.machine import interpret
 from gpufacts._machine.snapshot.write import snapshot_json
 
 pytestmark = pytest.mark.gpu

@@ -15,7 +15,7 @@ import gpufacts
 from gpufacts._core.frozen import FrozenMap
 from gpufacts._core.measurement import Conditions, Measurement
 from gpufacts._machine.api import local_machine
-from gpufacts._machine.resolve.machine import interpret
+from gpufacts._machine.interpret.machine import interpret
 from gpufacts._machine.snapshot.write import machine_json, snapshot_json
 
 READ = Measurement(

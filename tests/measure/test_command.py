@@ -14,7 +14,7 @@ from support.standin import H100, SOURCES, StandinGpu, standin_env, use_standin,
 from support.standin_machines import SOUND_H100
 
 import gpufacts
-from gpufacts._measure.pcie import slowest_uplink_gbs
+from gpufacts._measure.telemetry import slowest_uplink_gbs
 
 pytestmark = pytest.mark.usefixtures("cuda_extra")
 
@@ -244,7 +244,7 @@ def test_the_result_is_a_machine_that_prints_and_saves_as_the_command_does(cli_p
 result = gpufacts.measure_ceilings(0, quick=True, only="fp32")
 result.save({folder!r})
 assert isinstance(result, gpufacts.Machine) and len(repr(result)) < 100
-assert gpufacts.fleet(result).groups[0].distributions[0].test.key == "fp32"
+assert gpufacts.fleet(result).groups[0].distributions[0].key == "fp32"
 print(result)
 """
     printed = python_on(env, code)
@@ -384,7 +384,7 @@ pynvml.nvmlDeviceGetUtilizationRates = lambda _: types.SimpleNamespace(gpu=99 * 
     [
         (("-o", "nowhere/result.json"), "No such file or directory"),
         (("-o", "taken/results/"), "is not a folder"),
-        (("-o", "result.csv"), "End the name with one of .json"),
+        (("-o", "result.csv"), "End the name with one of .png"),
         (("--only", "dram"), "Try dram_read, dram_write"),
         (("--sustain", "nan"), "from 1 to 86400 seconds"),
         (("--sustain", "0"), "from 1 to 86400 seconds"),

@@ -21,8 +21,12 @@ from gpufacts._catalog.architectures import architecture
 from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.gpu import Gpu
 from gpufacts._measure.benchmarks import BENCHMARKS, MEMTEST, SWEEPS
-from gpufacts._measure.compiler import compile_kernel, supported_capabilities
-from gpufacts._measure.errors import FailedError, SkippedError
+from gpufacts._measure.compiler import (
+    FailedError,
+    SkippedError,
+    compile_kernel,
+    supported_capabilities,
+)
 from gpufacts._measure.memory import Chase, Stream
 
 try:

@@ -8,7 +8,7 @@ from support.kernels_on_host import host_library
 
 from gpufacts import lookup
 from gpufacts._measure.arithmetic import Tensor
-from gpufacts._measure.kernel_load import SEED
+from gpufacts._measure.recipe import SEED
 
 BLOCKS = 16
 

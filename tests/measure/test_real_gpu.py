@@ -14,8 +14,8 @@ from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.measurement import FAILING_VERDICTS
 from gpufacts._measure import arithmetic, links, memtest
 from gpufacts._measure.benchmarks import BENCHMARKS
-from gpufacts._measure.errors import SkippedError, WrongResultError
-from gpufacts._measure.kernel_load import KernelLoad
+from gpufacts._measure.compiler import SkippedError, WrongResultError
+from gpufacts._measure.recipe import KernelLoad
 from gpufacts._measure.session import Session, session_for
 from gpufacts._measure.timing import QUICK, measure_load
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from gpufacts import Measurement, load_machine
-from gpufacts._measure.result import MeasuredMachine
+from gpufacts import MeasuredMachine, load_machine
 from gpufacts._measure.verdict import judge, overall_verdict
-from gpufacts._measure.views.plot import measurements_figure
+from gpufacts._measure.views.plot import measurements_picture
+from gpufacts.types import Measurement
 
 RECORDINGS = Path(__file__).parent.parent / "recordings"
 
@@ -57,7 +57,7 @@ def test_the_sweeps_level_off_at_the_single_tests_figures(recordings, name):
 def test_the_picture_has_a_line_for_each_gpu_and_keeps_names_as_text(recordings, name, panels):
     machine = load_machine(recordings / "h200" / name)
     gpus = tuple(replace(machine.gpus[0], index=n, name="$x_$") for n in range(2))
-    figure = measurements_figure(gpus)
+    figure = measurements_picture(MeasuredMachine(gpus=tuple(gpus)))
     figure.draw_without_rendering()
     assert [axes.get_legend_handles_labels()[1] for axes in figure.axes] == [
         ["GPU 0", "GPU 1"]

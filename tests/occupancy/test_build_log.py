@@ -212,7 +212,7 @@ def test_with_no_barrier_count_the_result_is_a_bound_where_barriers_could_limit_
 
 def test_a_table_marks_its_bounds_and_ampere_has_none(cli):
     ampere, hopper = cli("occupancy", "-", "-t", 64, stdin=DUMP).stdout.split("sm_90", 1)
-    assert ("<=" in ampere, "<=100%" in hopper, "--barriers" in hopper) == (False, True, True)
+    assert ("<100%" in ampere, "<100%" in hopper, "--barriers" in hopper) == (False, True, True)
 
 
 def test_the_target_of_ptx_does_not_hide_the_figures_before_it(cli):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import gpufacts
 from gpufacts import launch_advice, occupancy
-from gpufacts._occupancy.arguments import parse_bytes
-from gpufacts._occupancy.views.plot import occupancy_figure
+from gpufacts._occupancy.api import parse_bytes
+from gpufacts._occupancy.views.plot import _figure
 
 launches = st.fixed_dictionaries(
     {
@@ -224,7 +224,7 @@ def test_bad_input_exits_2(cli, arguments, cause):
 
 
 def test_the_three_curves(cli, tmp_path):
-    figure = occupancy_figure(occupancy("sm_90", threads=256, registers=64), "cost$_{")
+    figure = _figure(occupancy("sm_90", threads=256, registers=64), "cost$_{")
     threads, registers, shared = (dict(axes.lines[0].get_xydata()) for axes in figure.axes)
     assert (threads[32], threads[1024]) == (50, 50)
     assert (registers[32], registers[33], registers[255]) == (100, 75, 12.5)

@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 from pytest import approx
 from support.launches import launch, profiled
 
-from gpufacts import Estimate, Measurement, Profile, lookup, roofline
+from gpufacts import Estimate, lookup, roofline
 from gpufacts._core.estimate import total
+from gpufacts._profiles.launch import l2_bytes_to_hold
 from gpufacts._roofline.kernel import ESTIMATED
+from gpufacts.types import Measurement, Profile
 
 H100 = "H100-SXM"
 FP32, BF16, DRAM, L2_BYTES = 66.9e12, 989.4e12, 3352e9, 50 * 2**20
@@ -106,7 +108,8 @@ def test_an_upper_limit_that_cannot_matter_leaves_the_verdict_exact():
 
 
 def from_shapes(moved, **fields):
-    return launch(seconds=moved / DRAM / 1.27, dram=moved, bytes_source="shapes", **fields)
+    in_l2 = l2_bytes_to_hold(moved)
+    return launch(seconds=moved / DRAM / 1.27, dram=moved, l2_bytes_to_hold=in_l2, **fields)
 
 
 def test_data_that_l2_can_largely_hold_gets_no_share_of_the_dram_roof():
@@ -116,7 +119,7 @@ def test_data_that_l2_can_largely_hold_gets_no_share_of_the_dram_roof():
 
 
 def test_a_product_that_its_unit_bounds_is_judged_wherever_its_data_is():
-    one = launch(seconds=1e-3, dram=L2_BYTES, flops={"bf16": BF16 * 8e-4}, bytes_source="shapes")
+    one = launch(seconds=1e-3, dram=L2_BYTES, flops={"bf16": BF16 * 8e-4}, l2_bytes_to_hold=1)
     assert verdict_of(judged(one))[:2] == ("tensor_bf16", near(0.8))
 
 
@@ -163,7 +166,7 @@ def test_a_projection_leaves_the_profiles_clocks_and_peaks_behind(device):
     result = roofline(Profile(launches=(own,), device=device), gpu=H100)
     assert [result.roofs[key].per_second for key in ("fp32", "dram")] == near([FP32, DRAM])
     assert verdict_of(result.kernels[0]) == ("dram", None, None)
-    assert result.totals.least_time_s == (near(9), "exact")
+    assert result.totals.least_time_s[:2] == (near(9), "exact")
 
 
 sizes, times = st.floats(1e-3, 1e15), st.floats(1e-9, 1e3)

@@ -201,7 +201,7 @@ def test_a_comparison_names_the_runs_and_marks_faster_and_slower(opened, tmp_pat
     assert all(text in header for text in ("old.csv", "new.csv", "8 ms", "7 ms"))
     assert page.locator("#kernels .good").all_inner_texts() == ["4x faster"]
     assert page.locator("#kernels .bad").all_inner_texts() == ["3x slower"]
-    assert page.locator("#gone td.name").all_inner_texts() == ["gone"]
+    assert page.locator("#changes td.name").all_inner_texts() == ["a", "b", "gone", "added"]
 
 
 def test_a_phone_has_readable_labels_and_a_finger_selects(opened, many):

@@ -15,7 +15,7 @@ from support.launches import launch, seeded_launches
 from gpufacts import InputError, Launch, MissingExtraError, plot_roofline, roofline
 from gpufacts._profiles.launch import LEVELS
 from gpufacts._roofline.views.chart.describe import describe_chart
-from gpufacts._roofline.views.picture import PANEL_SIZES, roofline_picture
+from gpufacts._roofline.views.picture import PANEL_SIZES
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -162,4 +162,4 @@ def test_without_the_extra_it_is_named(ending, monkeypatch, tmp_path):
     for module in ("matplotlib", "matplotlib.figure"):
         monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(MissingExtraError, match=r"gpufacts\[plot\]"):
-        roofline_picture(roofline(gpu=H100), ending)
+        roofline(gpu=H100).save(tmp_path / f"roofs.{ending}")

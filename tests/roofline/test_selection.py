@@ -186,7 +186,7 @@ def test_a_speedup_is_the_ratio_of_the_times_shown():
     kernel = result.kernels[0]
     assert (kernel.speedup, kernel.speedup_per_launch) == (0.5, 2)
     assert (result.comparison.before_s, result.comparison.speedup) == (1e-3, 0.5)
-    assert re.search(r"k +1 to 4 +1 ms +2 ms +0.5x", str(result))
+    assert re.search(r"k +1 to 4 +1 ms +2 ms +2x slower", str(result))
 
 
 def test_a_data_frame_is_a_table():

@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from pytest import approx
 from support.launches import launch, seeded_launches
 
-from gpufacts import Launch, Profile, roofline
+from gpufacts import Launch, roofline
 from gpufacts._core.estimate import Accuracy
 from gpufacts._profiles.launch import LEVELS, BytesSource
 from gpufacts._roofline.views.data import roofline_csv
+from gpufacts.types import Profile
 
 LLAMA = Path(__file__).parents[2] / "examples" / "llama-step.ncu.csv.gz"
 H100 = "H100-SXM"
@@ -94,13 +95,10 @@ def test_a_name_in_the_table_selects_its_kernel(llama):
 
 def test_operators_that_differ_only_in_their_last_words_look_unlike():
     shapes = [f"4x4096x16x128, 4 kv heads, {mask} bf16" for mask in ("causal", "full")]
-    operators = [
-        launch("aten::_flash_attention_backward", detail=shape, bytes_source="shapes")
-        for shape in shapes
-    ]
+    operators = [launch("aten::_flash_attention_backward", detail=shape) for shape in shapes]
     text = str(roofline(operators, gpu=H100))
     assert fits_a_screen(text)
-    assert all(words in text for words in ("2 operators", "causal", "full"))
+    assert all(words in text for words in ("2 kernels", "causal", "full"))
 
 
 def test_integer_products_are_in_operations_a_second():
@@ -130,8 +128,8 @@ def test_a_comparison_shows_what_changed_and_what_is_gone():
         [*same, launch("slower", 3)], baseline=[*same, launch("slower"), launch("old")]
     )
     rows = rows_of(str(result))
-    assert ["slower", "1 s", "3 s", "0.333x"] in [row[1:5] for row in rows]
-    assert ["old", "1 s", "gone"] in rows
+    assert ["slower", "1 s", "3 s", "3x slower"] in [row[1:5] for row in rows]
+    assert re.search(r"\n +old +1 s +gone", str(result))
     assert "From before to after: 542 s to 543 s" in str(result)
 
 

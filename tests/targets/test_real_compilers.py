@@ -10,7 +10,7 @@ from support.toolchain import KERNEL, Nvrtc, compile_kernel, empty_ptx, release,
 
 from gpufacts import device_code, targets
 from gpufacts._core.target import Target
-from gpufacts._targets.rules import ORIN_JOINS_AMPERE, machine_code_runs_on, ptx_runs_on
+from gpufacts._targets.plan import ORIN_JOINS_AMPERE, machine_code_runs_on, ptx_runs_on
 from gpufacts._targets.toolkits import toolkits, toolkits_named
 
 # There is no wheel of nvcc 12; this variable may name one, from conda-forge for example.

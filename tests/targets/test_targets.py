@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from support.standin import A100_PCIE, H100, standin_env
 
 from gpufacts import InputError, compat, lookup, targets
-from gpufacts._targets.drivers import driver_named
-from gpufacts._targets.toolkits import toolkits, toolkits_named
+from gpufacts._targets.toolkits import driver_named, toolkits, toolkits_named
 
 
 @pytest.mark.parametrize(

@@ -61,8 +61,8 @@ def test_a_baseline_is_compared_step_for_step(cli, tmp_path):
     before = run_of(tmp_path / "before.json", 3000, 3, relu=True)
     after = run_of(tmp_path / "after.json", 2000, 2)
     printed = " ".join(cli("trace", after, "--baseline", before).stdout.split())
-    assert "took 4 ms in the baseline, and now takes 2 ms: 2.00 times as fast" in printed
-    assert "8192x8192 bf16 3.00 2.00 -1.00" in printed and "relu 1.00 0 -1.00" in printed
+    assert "took 4 ms in the baseline, and now takes 2 ms: 2x faster" in printed
+    assert "3 ms 2 ms 1.5x faster" in printed and "relu 1 ms gone" in printed
     document = gpufacts.trace(after, baseline=before).to_dict()
     assert document["operators"][0]["before_duration_s"] == pytest.approx(9e-3)
     assert [old["name"] for old in document["baseline"]["only_before"]] == ["aten::relu"]
@@ -73,7 +73,7 @@ def test_an_operator_whose_precision_changed_is_still_compared(tmp_path):
     after = MadeUpTrace().product(4096, 4096, 4096, us=200)
     paths = after.save(tmp_path / "after.json"), before.save(tmp_path / "before.json")
     printed = " ".join(str(gpufacts.trace(paths[0], baseline=paths[1])).split())
-    assert " mm 2.60 0.20 -2.40" in printed
+    assert " mm (shapes differ) 2.6 ms 200 us 13x faster" in printed
 
 
 def test_weights_that_l2_could_hold_are_projected_by_bandwidth(judge):

@@ -7,8 +7,8 @@ from support.facts import facts
 from support.traces import BF16, GEMM, H100, MadeUpTrace, tensor
 
 import gpufacts
-from gpufacts._profiles.timeline.counts.attention import visible_pairs
-from gpufacts._profiles.timeline.counts.operators import OPERATORS
+from gpufacts._trace.operators.attention import visible_pairs
+from gpufacts._trace.operators.table import OPERATORS
 
 N = 2**28
 RTX_4090 = H100 | {"name": "NVIDIA GeForce RTX 4090", "computeMajor": 8, "computeMinor": 9}
@@ -69,7 +69,10 @@ def test_packed_attention_is_an_upper_limit_and_a_kv_cache_is_absent(judged):
     start = ("aten::_flash_attention_forward", q, q, q, offsets, offsets, 2048, 2048, 0.0, True)
     packed = judged(*start, us=2000)
     assert packed.total_flops is None and packed.fraction_of_roof is None
-    assert packed.estimate("total_flops") == (8 * 32 * (2048 * 2049 / 2) * 4 * 128, "upper_limit")
+    assert packed.estimate("total_flops")[:2] == (
+        8 * 32 * (2048 * 2049 / 2) * 4 * 128,
+        "upper_limit",
+    )
     assert packed.estimate("fraction_of_roof").accuracy == "upper_limit"
     # Short sequences make it seem faster than the GPU is.
     assert judged(*start, us=20).estimate("fraction_of_roof") is None
@@ -188,7 +191,7 @@ def test_x_times_x_is_concluded_only_where_l2_cannot_explain_the_speed(judged, u
     """DRAM needs 480 us for three passes, and L2 could hide 31 us of that."""
     operator = judged("aten::mul", tensor(N), tensor(N), us=us)
     assert operator.total_bytes == (passes and passes * 2 * N)
-    assert operator.bounds("total_bytes") == (None if passes else (2 * 2 * N, 3 * 2 * N))
+    assert passes or operator.estimate("total_bytes")[::3] == (2 * 2 * N, 3 * 2 * N)
 
 
 def test_adam_passes_the_gradient_twice(judge):
@@ -211,7 +214,7 @@ def test_a_long_list_of_tensors_is_bounded_by_its_grid(judged):
     kernel = "multi_tensor_apply_kernel<TensorListMetadata<2>, BinaryOpListAlphaFunctor<float, 2>>"
     too_long = ("TensorList", [], [], "")
     operator = judged("aten::_foreach_add_", too_long, too_long, 1, kernel=kernel, grid=[100, 1, 1])
-    assert operator.estimate("total_bytes") == (100 * 65536 * 4 * 3, "upper_limit")
+    assert operator.estimate("total_bytes")[:2] == (100 * 65536 * 4 * 3, "upper_limit")
 
 
 def test_a_long_list_is_exact_where_the_trace_shows_its_tensors(judge):

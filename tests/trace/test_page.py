@@ -6,8 +6,8 @@ import pytest
 from support.browser import LAPTOP, PHONE, in_view, middle, scrolls_sideways
 
 import gpufacts
-from gpufacts._trace.views.bars import rank_bars
 from gpufacts._trace.views.page import trace_page
+from gpufacts._trace.views.tables import rank_bars
 
 
 @pytest.fixture(scope="module")
@@ -61,18 +61,16 @@ def test_a_few_bars_stand_for_a_thousand_ranks(result):
     ]
 
 
-@pytest.mark.parametrize(("steps", "has_change"), [(2, True), (5, False)])
-def test_totals_compare_only_over_as_many_steps(opened, llama, steps, has_change):
-    both = gpufacts.trace(llama, baseline=llama)
-    page = opened(trace_page(replace(both, baseline=replace(both.baseline, total_steps=steps))))
-    assert page.locator(".step .bar").count() == 2
-    assert page.locator("#changes tbody tr").count() > 0
-    assert ("Change" in page.locator("#kernels th").all_text_contents()) == has_change
-
-
 @pytest.mark.filterwarnings("error")
 def test_the_picture_names_the_parts_the_straggler_and_the_roofs(result, tmp_path):
     with_ranks(result, 8, straggler=1).save(tmp_path / "step.svg")
     drawn = (tmp_path / "step.svg").read_text()
     for text in ("Matrix products", "Rank 1, straggler", "BF16 tensor 989.4 TFLOP/s"):
         assert f"<!-- {text} -->" in drawn
+
+
+def test_a_run_beside_itself_lists_no_change(opened, llama):
+    page = opened(trace_page(gpufacts.trace(llama, baseline=llama)))
+    assert page.locator(".step .bar").count() == 2
+    assert page.locator("#changes").count() == 0
+    assert set(page.locator("#kernels td:nth-child(5)").all_inner_texts()) == {"similar"}

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from support.traces import GEMM, MadeUpTrace, recorded, tensor
 
 import gpufacts
-from gpufacts._profiles.timeline import files
-from gpufacts._profiles.timeline.events import HostEvents, HostRange
+from gpufacts._trace.reading import files
+from gpufacts._trace.reading.events import HostEvents, HostRange
 
 DATA = Path(__file__).parent / "data"
 
@@ -163,7 +163,7 @@ def test_inputs_that_look_alike_still_get_advice_when_slow_either_way(judge):
     for _ in range(2):
         made_up.operator("aten::add", tensor(2**28), tensor(2**28), us=4800)
     result = judge(made_up)
-    assert result.operators[0].name == "aten::add" and "at most 10%" in result.advice[0].finding
+    assert result.operators[0].name == "aten::add" and "6.7% to 10%" in result.advice[0].finding
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_the_straggler_and_what_it_does(tmp_path):
     (collective,) = result.collectives
     assert (collective.transfer_s, collective.waiting_s) == pytest.approx((2e-3, 11.8e-3 / 4))
     # 200 MB in 1 ms, times nccl-tests' 2 (n - 1) / n.
-    assert collective.bus_bandwidth_gbs == (pytest.approx(300), "exact")
+    assert collective.bus_bandwidth_gbs[:2] == (pytest.approx(300), "exact")
 
 
 def test_every_rank_of_a_slow_host_is_named(tmp_path):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support.traces import H100, MadeUpTrace
 
 import gpufacts
-from gpufacts._profiles.timeline import files
+from gpufacts._trace.reading import files
 
 
 def figures(path):

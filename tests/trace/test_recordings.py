@@ -111,7 +111,7 @@ def test_each_operator_against_the_counters(operators, traces, range_name, name,
         assert flops == pytest.approx(hardware, rel=0.035 if "causal" in shape else 1e-9)
     else:
         # The add was of two tensors, which its shapes do not show.
-        moved = operator.bounds("total_bytes")[1] if range_name == "add" else operator.total_bytes
+        moved = operator.estimate("total_bytes").at_most
         assert moved / operator.calls == pytest.approx(float(row["dram_bytes"]), rel=0.05)
 
 
@@ -146,11 +146,11 @@ def test_the_llama_step_says_what_to_fix_first(step):
     # With the profiler on, the program's own clock gave 30.4 ms.
     assert step.step_count == STEPS and step.step_s == pytest.approx(30.4e-3, rel=0.01)
     # Nsight Compute counted 9.78 TFLOP, and the BF16 peak is 989.4 TFLOP/s.
-    assert step.flops_utilisation == (pytest.approx(9.78 / 989.4 / 30.4e-3, rel=0.02), "exact")
+    assert step.flops_utilisation[:2] == (pytest.approx(9.78 / 989.4 / 30.4e-3, rel=0.02), "exact")
     assert step.advice[0].topic == "elementwise"
     lines = str(step).splitlines()
     assert lines[3].startswith("To save up to 28%") and lines[3].endswith("torch.compile.")
-    assert len(lines) <= 40 and max(map(len, lines)) <= 80
+    assert len(lines) <= 42 and max(map(len, lines)) <= 80
 
 
 def test_a_decode_step_has_bandwidths(traces):

@@ -191,7 +191,10 @@ def test_advice_on_copies_follows_their_direction(judge):
 def test_utilisation_is_a_lower_limit_where_a_kernel_may_have_done_products(judge):
     made_up = MadeUpTrace().product(8192, 8192, 8192, us=2000)
     at_peak = 2 * 8192**3 / 989.4e12
-    assert judge(made_up).flops_utilisation == (pytest.approx(at_peak / 2e-3, rel=1e-3), "exact")
+    assert judge(made_up).flops_utilisation[:2] == (
+        pytest.approx(at_peak / 2e-3, rel=1e-3),
+        "exact",
+    )
     result = judge(made_up.operator("mine::moe", kernel="mystery", us=2000))
     document = result.to_dict()
     assert document["flops_utilisation"] is None and "utilisation: >28%" in str(result)

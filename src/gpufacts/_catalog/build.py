@@ -5,8 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpufacts._catalog.architectures import LIMITS, architecture
-from gpufacts._catalog.rates import rates_of
+from gpufacts._catalog.architectures import LIMITS, architecture, rates_of
 from gpufacts._catalog.words import words_of
 from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.evidence import Evidence

@@ -9,13 +9,19 @@ from typing import Protocol, TypeGuard
 from gpufacts._catalog.architectures import architecture, generation_named
 from gpufacts._catalog.build import architecture_gpu, family, with_figures
 from gpufacts._catalog.cloud import cloud_gpu, looks_like_instance_type
-from gpufacts._catalog.matching import exact_products, products_meant, suggestions
+from gpufacts._catalog.matching import (
+    exact_products,
+    of_memory_size,
+    of_stated_size,
+    products_meant,
+    split_size,
+    suggestions,
+    with_doubled_memory,
+)
 from gpufacts._catalog.products import cite, products
-from gpufacts._catalog.sizes import of_memory_size, of_stated_size, split_size, with_doubled_memory
 from gpufacts._catalog.slices import named_mig_slice, split_mig
 from gpufacts._catalog.tables import listed
-from gpufacts._catalog.words import BRANDS, words_of
-from gpufacts._catalog.wrappers import split_multiple, unwrap
+from gpufacts._catalog.words import BRANDS, split_multiple, unwrap, words_of
 from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.errors import InputError, UnknownGpuError
 from gpufacts._core.evidence import Evidence
@@ -56,7 +62,7 @@ def lookup(
     elif is_device_properties(name):
         if memory_gib is not None or sm_count is not None:
             raise InputError("Device properties give the memory and the SM count. Leave those out.")
-        from gpufacts._catalog.torch_properties import gpu_of_properties
+        from gpufacts._catalog.identify import gpu_of_properties
 
         return gpu_of_properties(name)
     elif is_pair(name):

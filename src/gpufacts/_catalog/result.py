@@ -2,14 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
-from gpufacts._catalog.driver_names import NAME_COLUMNS
-from gpufacts._catalog.pci import pci_credit
 from gpufacts._catalog.pci_device import PciEntry
 from gpufacts._core.gpu import Gpu
-from gpufacts._core.jsonform import json_document, plain
-from gpufacts._render.result import Result
+from gpufacts._render.result import Result, content_of, views_in
 from gpufacts._render.text import some_of
 
 
@@ -19,7 +16,16 @@ class SearchResult(tuple[Gpu, ...], Result):
     Saved as .py, it is a module with no imports that gives their peaks by the driver's name.
     """
 
-    formats = ("csv", "json", "py")
+    _views = views_in(
+        "gpufacts._catalog.views",
+        text="search:search_table",
+        data="search:search_json",
+        csv="search:search_csv",
+        py="python_module:python_module",
+    )
+    # A tuple prints its items, and comes first among the bases.
+    __str__ = Result.__str__
+
     # The table's columns after the name: precisions, and fields of Gpu.
     columns: tuple[str, ...]
     # Whether the caller chose them. If not, the CSV has every column.
@@ -39,32 +45,12 @@ class SearchResult(tuple[Gpu, ...], Result):
         result._arguments = tuple(arguments)
         return result
 
-    def __str__(self) -> str:
-        from gpufacts._catalog.views.search import search_table
-
-        return search_table(self, self.columns)
-
     def __repr__(self) -> str:
         return f"SearchResult({some_of(repr(gpu.name) for gpu in self)})"
 
-    def to_dict(self) -> dict[str, Any]:
-        document = json_document({"problems": [], "gpus": self})
-        for gpu, entry in zip(self, document["gpus"], strict=True):
-            entry |= plain({key: column(gpu) for key, column in NAME_COLUMNS.items()})
-        return document
-
     def to_csv(self) -> str:
-        """What the command prints with --csv."""
-        from gpufacts._catalog.views.search import search_csv
-
-        return search_csv(self, self.columns if self.has_chosen_columns else None)
-
-    def _content(self, form: str) -> str | bytes | Iterable[str]:
-        if form == "py":
-            from gpufacts._catalog.views.python_module import python_module
-
-            return python_module(self, self._arguments)
-        return self.to_csv() if form == "csv" else super()._content(form)
+        """Return what the command prints with --csv."""
+        return str(self._view("csv"))
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, repr=False)
@@ -90,33 +76,19 @@ class PciDevice(PciEntry, Result):
 class PciListing(Result):
     """Several PCI devices. Saved as .rs, it is a Rust module that matches their IDs."""
 
-    formats: ClassVar[tuple[str, ...]] = ("txt", "json", "csv", "rs")
+    _views = views_in(
+        "gpufacts._catalog.views",
+        text="pci:pci_table",
+        data="pci:pci_json",
+        csv="pci:pci_csv",
+        rs="pci:pci_rust",
+    )
 
     devices: tuple[PciDevice, ...]
-
-    def __str__(self) -> str:
-        from gpufacts._catalog.views.pci import pci_table
-
-        return pci_table(self.devices)
 
     def __repr__(self) -> str:
         return f"PciListing({len(self.devices)} devices)"
 
-    def to_dict(self) -> dict[str, Any]:
-        from gpufacts._catalog.views.pci import pci_json
-
-        entries = list(map(pci_json, self.devices))
-        return json_document({"credit": " ".join(pci_credit()), "devices": entries})
-
     def text(self, form: str) -> str:
-        """The text of a file in one of `formats`."""
-        from gpufacts._catalog.views.pci import pci_csv, pci_rust
-
-        if form == "csv":
-            return pci_csv(self.devices)
-        if form == "rs":
-            return pci_rust(self.devices, pci_credit())
-        return f"{self}\n" if form == "txt" else str(super()._content(form))
-
-    def _content(self, form: str) -> str:
-        return self.text(form)
+        """Return the text of a file in one of `formats`."""
+        return str(content_of(self, form))

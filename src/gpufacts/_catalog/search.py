@@ -7,10 +7,10 @@ from numbers import Real
 from typing import Any
 
 from gpufacts._catalog.architectures import architectures
-from gpufacts._catalog.columns import SEGMENTS
 from gpufacts._catalog.driver_names import NAME_COLUMNS
 from gpufacts._catalog.products import products
 from gpufacts._catalog.result import SearchResult
+from gpufacts._catalog.tables import SEGMENTS
 from gpufacts._catalog.words import words_of
 from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.errors import InputError

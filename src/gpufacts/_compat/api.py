@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, replace
 
-from gpufacts._compat.code import InstalledPackage
+from gpufacts._compat.code import InstalledPackage, Platform, host_of
 from gpufacts._compat.collect_env import BugReport
 from gpufacts._compat.judge_environment import judge_environment, judge_package, judge_wheels
 from gpufacts._compat.loading import Loader
-from gpufacts._compat.platforms import Platform, host_of
 from gpufacts._compat.result import Compatibility, DeviceCode
 from gpufacts._compat.sources import CodeSource, has_answer_without_gpu, open_source, read_source
 from gpufacts._compat.torch_choice import (
@@ -22,10 +21,9 @@ from gpufacts._compat.torch_choice import (
 from gpufacts._compat.verdict import CompatVerdict, severity
 from gpufacts._core.errors import InputError, NoGpuError
 from gpufacts._core.version import Version
-from gpufacts._machine.find import GpuSpecs, NamedGpu, files_read, local_problems, named_gpus
-from gpufacts._targets.drivers import Driver, driver_named, driver_of
-from gpufacts._targets.rules import capabilities_of
-from gpufacts._targets.toolkits import CudaVersion
+from gpufacts._resolve.find import GpuSpecs, NamedGpu, files_read, local_problems, named_gpus
+from gpufacts._targets.plan import capabilities_of
+from gpufacts._targets.toolkits import CudaVersion, Driver, driver_named, driver_of
 
 _PYTHON = re.compile(r"(?:python ?|cp|py)?3\.?(\d{1,2})(?:\.\d+)?t?")
 

@@ -1,15 +1,27 @@
-"""The GPU code that a file or a package holds."""
+"""The GPU code that a file or a package holds, and the platform that it is for."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Literal, NamedTuple
 
-from gpufacts._compat.platforms import Platform
-from gpufacts._core.target import Target
-from gpufacts._core.target_list import ListEntry
+from gpufacts._core.architecture import ComputeCapability
+from gpufacts._core.errors import InputError
+from gpufacts._core.gpu import Gpu
+from gpufacts._core.target import ListEntry, Target
 from gpufacts._core.version import Version
+from gpufacts._resolve.find import NamedGpu
+
+_OS_WORDS = {"linux": "linux", "windows": r"\bwin"}
+_PROCESSOR_WORDS = {"x86_64": "x86.64|amd64|x64", "aarch64": "aarch64|arm64|sbsa", "ppc64le": "ppc"}
+_TITLES = {"linux": "Linux", "windows": "Windows", "x86_64": "x86-64", "aarch64": "Arm (aarch64)"}
+# NVIDIA's superchips come with its own Arm processor, and the T4G only with AWS's Graviton.
+_ARM_HOSTED = re.compile(r"\b(GH200|GB200|GB300|VR200|T4G)\b")
+# A wheel's name ends in its tags for Python, the ABI and the platform.
+_WHEEL_NAME = re.compile(r"-[^-/]+-[^-/]+-((?:\w*linux|win)[^-/]*)\.whl$", re.IGNORECASE)
 
 # "other" is a kind of image that gpufacts does not know.
 ImageKind = Literal["machine_code", "ptx", "tile_ir", "lto_ir", "other"]
@@ -19,6 +31,75 @@ CodeFileKind = Literal["host", "relocatable", "loose", "list"]
 
 CUDA_SOURCE_ENDINGS = (".cu", ".cuh")
 _PREFIXES = {"machine_code": "sm", "ptx": "compute", "tile_ir": "tile", "lto_ir": "lto"}
+
+# These are names such as libbitsandbytes_cuda124.so and cu12/_kernels.so.
+_VERSION_IN_NAME = re.compile(r"(?<![a-z])cu(?:da)?[-_]?(1\d)[._]?(\d)?(?!\d)", re.IGNORECASE)
+# bitsandbytes up to 0.44 has a second set of libraries, which it loads on GPUs before Turing.
+_BEFORE_TURING = "_nocublaslt"
+_TURING = (7, 5)
+
+
+class Platform(NamedTuple):
+    """An operating system and a processor. None is unknown."""
+
+    # "linux" or "windows".
+    os_name: str | None = None
+    # "x86_64", "aarch64" or "ppc64le".
+    processor: str | None = None
+
+    def __str__(self) -> str:
+        return " ".join(_TITLES.get(part, part) for part in self if part)
+
+    @property
+    def tag(self) -> str:
+        """The form that options and JSON use, such as linux-x86_64."""
+        return "-".join(filter(None, self))
+
+    @classmethod
+    def parse(cls, text: str) -> "Platform":
+        """Read linux-aarch64, windows, arm64, or a wheel's tag such as win_amd64."""
+        platform = platform_in(text)
+        if not any(platform) or re.search("darwin|mac", text, re.IGNORECASE):
+            raise InputError(
+                f"{text!r} is no platform that CUDA runs on. Give linux-x86_64, linux-aarch64 or "
+                "windows-x86_64."
+            )
+        return platform
+
+    def fits(self, host: "Platform") -> bool:
+        """Whether nothing that is known of the two differs."""
+        return all(None in pair or pair[0] == pair[1] for pair in zip(self, host, strict=True))
+
+    def completed_by(self, other: "Platform") -> "Platform":
+        """This platform, with its unknown parts taken from `other`."""
+        return Platform(self.os_name or other.os_name, self.processor or other.processor)
+
+
+def host_of(named: NamedGpu) -> Platform:
+    """What the GPU's machine, or else the product itself, tells about its host."""
+    system = named.machine.raw.get("system", {}) if named.machine else {}
+    recorded = platform_in(f"{system.get('platform')} {system.get('processor')}")
+    is_arm = all(map(_has_arm_host, named.gpu.members))
+    return recorded.completed_by(Platform(processor="aarch64" if is_arm else None))
+
+
+def wheel_platform(file_name: str) -> Platform | None:
+    """The platform that a wheel's name ties it to, if any."""
+    match = _WHEEL_NAME.search(file_name)
+    return platform_in(match[1]) if match else None
+
+
+def platform_in(text: str) -> Platform:
+    def first_match(patterns: dict[str, str]) -> str | None:
+        names = (name for name in patterns if re.search(patterns[name], text, re.IGNORECASE))
+        return next(names, None)
+
+    return Platform(first_match(_OS_WORDS), first_match(_PROCESSOR_WORDS))
+
+
+def _has_arm_host(gpu: Gpu) -> bool:
+    integrated = bool(gpu.architecture and gpu.architecture.is_integrated)
+    return integrated or bool(_ARM_HOSTED.search(gpu.product or gpu.name))
 
 
 # Images and modules are tuples because a large library has 100,000 of them to hash.
@@ -146,3 +227,35 @@ def listed_module(entries: Iterable[ListEntry], ptx_isa: Version | None) -> Code
         for kind in entry.kinds
     )
     return CodeModule(tuple(dict.fromkeys(images)))
+
+
+class Alternatives:
+    """Some files, split into those that always load and sets with a library for each CUDA."""
+
+    def __init__(self, files: Sequence[CodeFile]) -> None:
+        sets: dict[str, dict[Version, list[CodeFile]]] = {}
+        for file in files:
+            if match := _VERSION_IN_NAME.search(file.name):
+                key = file.name.replace(match[0], "").replace(_BEFORE_TURING, "")
+                version = Version(int(match[1]), int(match[2] or 0))
+                sets.setdefault(key, {}).setdefault(version, []).append(file)
+        self._sets = [libraries for libraries in sets.values() if len(libraries) > 1]
+        names = {file.name for libraries in self._sets for file in chain(*libraries.values())}
+        self.always_loaded = [file for file in files if file.name not in names]
+        self.versions = sorted({version for libraries in self._sets for version in libraries})
+
+    def loaded_for(self, cuda: Version, gpu: ComputeCapability) -> list[CodeFile]:
+        """The library of each set that goes with a CUDA version. Empty if a set has none.
+
+        This is bitsandbytes' rule: the nearest older version of that major, or the nearest newer.
+        """
+        loaded = []
+        for libraries in self._sets:
+            same_major = [version for version in libraries if version.major == cuda.major]
+            if not same_major:
+                return []
+            nearest = max((v for v in same_major if v <= cuda), default=min(same_major))
+            files = libraries[nearest]
+            suiting = (file for file in files if (_BEFORE_TURING in file.name) == (gpu < _TURING))
+            loaded.append(next(suiting, files[0]))
+        return loaded

@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from gpufacts._compat.platforms import Platform, platform_in
+from gpufacts._compat.code import Platform, platform_in
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath, read_text
 from gpufacts._core.version import Version

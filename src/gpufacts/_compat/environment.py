@@ -10,9 +10,9 @@ from pathlib import Path
 from posixpath import basename
 from typing import NamedTuple
 
-from gpufacts._compat.alternatives import Alternatives
 from gpufacts._compat.binaries.containers import Scanner
 from gpufacts._compat.code import (
+    Alternatives,
     CodeFile,
     InstalledPackage,
     compiles_at_run_time,

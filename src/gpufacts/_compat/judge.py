@@ -1,23 +1,227 @@
-"""Judge some files on one GPU: their host, their libraries, and then their modules."""
+"""The verdict on one piece of code for one GPU, with its reason."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from gpufacts._compat.alternatives import Alternatives
-from gpufacts._compat.code import CodeFile
-from gpufacts._compat.libraries import optional_for
-from gpufacts._compat.loading import Loader
-from gpufacts._compat.reasons import (
-    Explanation,
-    explain_host,
-    explain_missing,
-    explain_modules,
-)
-from gpufacts._compat.tally import Tally, tally_modules
-from gpufacts._compat.verdict import CompatOutcome, CompatVerdict, severity
+from gpufacts._compat.code import Alternatives, CodeFile, CodeImage, image_names
+from gpufacts._compat.libraries import described, is_closed, optional_for, pypi_project
+from gpufacts._compat.loading import CONCAT_SINCE, Loader, LoadStatus, Tally, tally_modules
+from gpufacts._compat.verdict import CompatCause, CompatOutcome, CompatVerdict, severity
+from gpufacts._core.architecture import THOR, ComputeCapability, current_number
+from gpufacts._core.target import Target
 from gpufacts._core.version import Version
 from gpufacts._render.text import in_words, some_of
-from gpufacts._targets.drivers import drivers_for
+from gpufacts._targets.plan import ORIN_JOINS_AMPERE, TEGRA, machine_code_runs_on
+from gpufacts._targets.toolkits import (
+    cuda_for_machine_code,
+    driver_branch,
+    driver_number,
+    drivers_for,
+    last_cuda,
+    toolkits_with,
+)
+
+
+class Explanation(NamedTuple):
+    reason: str
+    cause: CompatCause | None = None
+    remedy: str | None = None
+    flag: str | None = None
+
+
+def explain_host(files: Sequence[CodeFile], loader: Loader) -> Explanation:
+    platforms = some_of(file.platform for file in files if file.platform)
+    return Explanation(
+        f"It is built for {platforms}, and this GPU's host is {loader.host}.",
+        "wrong_host",
+        f"Get a build for {loader.host}.",
+    )
+
+
+def explain_missing(files: Sequence[CodeFile], torch_cuda: Version | None) -> Explanation:
+    """For files that link CUDA libraries which are not installed."""
+    missing = [name for file in files for name in file.missing_libraries]
+    cuda = max(filter(None, (file.cuda for file in files)), default=None)
+    projects = dict.fromkeys(cuda and pypi_project(name, cuda.major) for name in missing)
+    if cuda and torch_cuda and cuda.major != torch_cuda.major:
+        remedy = f"Get a build for CUDA {torch_cuda.major}, to match PyTorch."
+    elif any("torch_cuda" in name or "c10_cuda" in name for name in missing):
+        remedy = "Install a CUDA build of PyTorch."
+    elif None in projects:
+        remedy = "Install those libraries."
+    else:
+        remedy = f"Install {in_words(projects)}."
+    reason = (
+        f"It links {in_words(missing)}, which neither the environment nor this "
+        "machine's library path has."
+    )
+    return Explanation(reason, "missing_library", remedy)
+
+
+def explain_modules(tally: Tally, loader: Loader) -> Explanation:
+    needed = tally.cuda_needed()
+    last = last_cuda(loader.capability)
+    if loader.driver and last and loader.gpu_dropped:
+        return Explanation(
+            f"A driver for CUDA {loader.driver.cuda} no longer supports this GPU.",
+            "dropped_gpu",
+            f"Install a driver of branch {driver_branch(last)} (CUDA {last}) or older.",
+        )
+    if loader.driver and needed and loader.driver_reaches(loader.first_cuda) is False:
+        return Explanation(
+            f"A driver for CUDA {loader.driver.cuda} is older than this GPU.",
+            "old_driver",
+            f"Install {drivers_for(needed)}.",
+        )
+    too_new = needed if loader.driver_reaches(needed) is False else None
+    reason = " ".join([*_what_loads(tally, loader, too_new), *_what_fails(tally, loader)])
+    lacking = tally.files_not_covered or tally.files_needing_jit
+    rebuild, flag = _way_to_sass(lacking, loader.capability)
+    if loader.driver and too_new:
+        update = f"Install {drivers_for(too_new)}"
+        if all(image.kind != "machine_code" for image in tally.images("old_driver")):
+            return Explanation(reason, "old_driver", f"{update}, or {rebuild}.", flag)
+        older = older_builds(loader.driver.cuda, too_new)
+        return Explanation(reason, "old_driver", f"{update}, or get a build made with {older}.")
+    if tally.count("missing", needed=True):
+        remedy = f"Get a build for this GPU, or {rebuild}." if flag else f"To run it, {rebuild}."
+        if flag and len(tally.files_not_covered) < len(tally.files):
+            remedy += " If that part is optional, leave it out with --ignore."
+        return Explanation(reason, "no_code", remedy, flag)
+    if tally.count("unknown", needed=True):
+        return Explanation(reason, "unknown_code")
+    if tally.files_needing_jit and loader.require_sass:
+        return Explanation(reason, "no_sass", f"SASS is required, so {rebuild}.", flag)
+    if tally.files_needing_jit:
+        return Explanation(reason, remedy=f"To spare the compilation, {rebuild}.", flag=flag)
+    if (native := tally.cuda_needed("native")) and not loader.driver_reaches(native):
+        reason += f" The machine code needs {drivers_for(native)}."
+    if not loader.driver and last:
+        reason += f" The last driver for this GPU is branch {driver_branch(last)}."
+    return Explanation(reason)
+
+
+def older_builds(driver: Version, needed: Version) -> str:
+    """The toolkits whose machine code a driver runs, when some code needs a newer one."""
+    if needed.major > driver.major and cuda_for_machine_code(driver).minor == 0:
+        return f"CUDA {driver.major}.x"
+    return f"CUDA {driver} or older"
+
+
+def _what_loads(tally: Tally, loader: Loader, too_new: Version | None) -> Iterator[str]:
+    total = tally.every.total()
+
+    def subject(status: LoadStatus) -> str:
+        count = tally.count(status)
+        if count == total:
+            return "It has"
+        if _is_listed(tally):
+            return "Part of it has"
+        among = "more" if status != "native" and tally.count("native") else f"of {total:,} modules"
+        return f"{count:,} {among} {'has' if count == 1 else 'have'}"
+
+    if images := tally.images("native"):
+        yield f"{subject('native')} machine code for this GPU ({_names(images)})."
+    if images := tally.images("jit"):
+        yield (
+            f"{subject('jit')} only {_ir_name(images)} for this GPU ({_names(images)}), which the "
+            "driver compiles on first use."
+        )
+        needed = tally.cuda_needed("jit")
+        if not needed or not any(image.ir_version for image in images):
+            yield "The driver has to be as new as the toolkit that made the PTX."
+        elif loader.driver and loader.driver_reaches(needed):
+            yield f"This driver (CUDA {loader.driver.cuda}) can compile it."
+        else:
+            yield f"That takes {drivers_for(needed)}."
+    if loader.driver and too_new:
+        images = tally.images("old_driver")
+        is_ir = all(image.kind != "machine_code" for image in images)
+        code = f"only {_ir_name(images)}" if is_ir else "code"
+        yield (
+            f"{subject('old_driver')} {code} for this GPU ({_names(images)}) that needs CUDA "
+            f"{too_new}, and the driver is too old: it stops at CUDA {loader.driver.cuda}."
+        )
+    if any(image.kind == "other" for image in tally.images("unknown")):
+        yield f"{subject('unknown')} code that gpufacts cannot read, which may suit this GPU."
+    elif images := tally.images("unknown"):
+        yield (
+            f"{subject('unknown')} code for this GPU ({_names(images)}) packed with nvcc --concat. "
+            f"Whether a driver before {driver_number(CONCAT_SINCE)} (CUDA {CONCAT_SINCE}) reads "
+            "that is unknown."
+        )
+
+
+def _what_fails(tally: Tally, loader: Loader) -> Iterator[str]:
+    if tally.count("missing") == tally.every.total():
+        images = {image for file in tally.files for image in file.distinct_images}
+        yield from _near_misses(images, current_number(loader.capability))
+        return
+    if gaps := tally.count("missing", needed=True):
+        subject = f"{gaps:,} {'has' if gaps == 1 else 'have'}"
+        yield (
+            f"{'The rest has' if _is_listed(tally) else subject} no code for it, and a call there "
+            'fails with "no kernel image is available".'
+        )
+    if unneeded := tally.every.total() - tally.needed.total():
+        yield (
+            f"{unneeded:,} {'is' if unneeded == 1 else 'are'} for other GPUs or drivers, by "
+            "design: the library picks its kernels by GPU."
+        )
+    if 0 < len(tally.files_not_covered) < len(tally.files):
+        yield f"The gap is in {some_of(map(described, tally.files_not_covered))}."
+
+
+def _is_listed(tally: Tally) -> bool:
+    """A list of targets stands for a whole library, so a count of its modules means nothing."""
+    return all(file.kind == "list" for file in tally.files)
+
+
+def _near_misses(images: set[CodeImage], gpu: ComputeCapability) -> Iterator[str]:
+    loadable = {image for image in images if image.loadable}
+    if not loadable:
+        yield "It holds nothing that a driver can load."
+        return
+    older = [image for image in loadable if current_number(image.target.capability) <= gpu]
+    if not older:
+        lowest = min(image.target.capability for image in loadable)
+        yield f"Its code starts at compute capability {lowest}, and this GPU is older."
+        return
+    nearest = max(older, key=lambda image: (image.target, image.kind))
+    built, suffix = current_number(nearest.target.capability), nearest.target.suffix
+    if suffix == "a":
+        yield f"The nearest code, {nearest}, runs on {built} alone."
+    elif built.major != gpu.major:
+        family = f"{built}" if built in TEGRA else f"{built.major}.x"
+        yield f"The nearest code, {nearest}, runs on {family} alone."
+    else:
+        yield f"The nearest code is {nearest}, but machine code passes neither to nor from Tegra."
+        if machine_code_runs_on(nearest.target, gpu, orin_is_ampere=True):
+            yield f"Only drivers from CUDA {ORIN_JOINS_AMPERE} on lift that rule."
+    ptx = {image for image in loadable if image.kind == "ptx"}
+    yield f"Its PTX ({_names(ptx)}) is for other GPUs." if ptx else "It has no PTX to fall back on."
+
+
+def _way_to_sass(files: Collection[str], gpu: ComputeCapability) -> tuple[str, str | None]:
+    """How some files get machine code for a GPU, and nvcc's flag if that is by rebuilding them."""
+    capability = current_number(gpu)
+    span = toolkits_with(capability)
+    if capability == THOR:
+        span = "CUDA 13.0 or later; sm_101 in CUDA 12.8 and 12.9"
+    toolkits = f" ({span})" if span else ""
+    if files and all(map(is_closed, files)):
+        return f"install a release of the library that supports this GPU{toolkits}", None
+    flag = Target(capability).gencode()
+    return f"rebuild with {flag}{toolkits}", flag
+
+
+def _ir_name(images: Iterable[CodeImage]) -> str:
+    return " or ".join(sorted({"Tile IR" if i.kind == "tile_ir" else "PTX" for i in images}))
+
+
+def _names(images: Iterable[CodeImage]) -> str:
+    return ", ".join(image_names(images))
 
 
 def judge_files(

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from gpufacts._compat.code import InstalledPackage
 from gpufacts._compat.environment import is_torch
-from gpufacts._compat.judge import essential_files, judge_files, whole_verdict
+from gpufacts._compat.judge import Explanation, essential_files, judge_files, whole_verdict
 from gpufacts._compat.libraries import is_cuda_library, is_torch_core, library_name
 from gpufacts._compat.loading import Loader
-from gpufacts._compat.reasons import Explanation
 from gpufacts._compat.torch_choice import with_nvrtc, with_other_build
 from gpufacts._compat.verdict import CompatVerdict, PackageVerdict, severity
 from gpufacts._core.version import Version

@@ -1,15 +1,22 @@
-"""Which image of a module the driver would load on a GPU, and what driver that takes."""
+"""Which kernels the driver can load on a GPU, and how many of a package's that makes."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
-from gpufacts._compat.code import CodeImage, CodeModule
-from gpufacts._compat.platforms import Platform
+from gpufacts._compat.code import CodeFile, CodeImage, CodeModule, Platform
+from gpufacts._compat.libraries import is_closed, is_torch_core, library_name, picks_kernels_by_gpu
 from gpufacts._core.architecture import THOR, THOR_BEFORE_CUDA_13, ComputeCapability, current_number
 from gpufacts._core.version import Version
-from gpufacts._targets.drivers import Driver, cuda_for_machine_code, first_cuda, last_cuda
-from gpufacts._targets.rules import ORIN_JOINS_AMPERE, machine_code_runs_on, ptx_runs_on
-from gpufacts._targets.toolkits import toolkits
+from gpufacts._targets.plan import ORIN_JOINS_AMPERE, machine_code_runs_on, ptx_runs_on
+from gpufacts._targets.toolkits import (
+    Driver,
+    cuda_for_machine_code,
+    first_cuda,
+    last_cuda,
+    toolkits,
+)
 
 # nvcc's manual gives this version under --compress-mode.
 _ZSTD_SINCE = Version(12, 4)
@@ -22,6 +29,14 @@ _THOR_RENUMBERED = Version(13, 0)
 # These go from best to worst.
 LoadStatus = Literal["native", "jit", "unknown", "old_driver", "missing"]
 _RANK = {status: rank for rank, status in enumerate(get_args(LoadStatus))}
+
+# A library that picks its kernels by GPU keeps some for older GPUs, but a stale build has little
+# else. These are the most modules for older GPUs that one which loads can vouch for. cuBLASLt 12.8
+# has about 20 on a B300.
+_OLDER_PER_FITTING = 1
+_OLDER_PER_FITTING_IF_CLOSED = 100
+# PyTorch builds all of its kernels for every target, except for those that need Hopper or later.
+_HOPPER = (9, 0)
 
 
 class Loading(NamedTuple):
@@ -149,3 +164,126 @@ def _preference(loading: Loading) -> tuple[int, bool, int, bool]:
     capability, suffix = loading.image.target
     newest_first = -(capability.major * 10 + capability.minor)
     return _RANK[loading.status], loading.image.kind != "machine_code", newest_first, not suffix
+
+
+class _ModuleLoading(NamedTuple):
+    module: CodeModule
+    copies: int
+    loading: Loading
+
+
+@dataclass
+class Tally:
+    """Counts of modules by how they load."""
+
+    files: Sequence[CodeFile]
+    # These two count every module, and those that a program may need on this GPU.
+    every: Counter[Loading] = field(default_factory=Counter)
+    needed: Counter[Loading] = field(default_factory=Counter)
+    # These are the files with a needed module that does not load, or may not.
+    files_not_covered: dict[str, None] = field(default_factory=dict)
+    # These are the files with a needed module that the driver has to compile.
+    files_needing_jit: dict[str, None] = field(default_factory=dict)
+
+    def count(self, status: LoadStatus, *, needed: bool = False) -> int:
+        loadings = self.needed if needed else self.every
+        return sum(copies for loading, copies in loadings.items() if loading.status == status)
+
+    def images(self, status: LoadStatus) -> set[CodeImage]:
+        images = (loading.image for loading in self.every if loading.status == status)
+        return set(filter(None, images))
+
+    def cuda_needed(self, status: LoadStatus | None = None) -> Version | None:
+        """The CUDA version that the modules with one status need; by default, the needed ones."""
+        loadings = self.every if status else self.needed
+        versions = (loading.cuda_needed for loading in loadings if status in (None, loading.status))
+        return max(filter(None, versions), default=None)
+
+
+def tally_modules(files: Sequence[CodeFile], loader: Loader) -> Tally:
+    tally = Tally(files)
+    any_loadable = any(image.loadable for file in files for image in file.distinct_images)
+    for file in files:
+        modules = list(_load_modules(file, loader, any_loadable))
+        optional = _optional_modules(file, modules, loader)
+        for module, copies, loading in modules:
+            tally.every[loading] += copies
+            if module not in optional:
+                tally.needed[loading] += copies
+                if not loading.runs:
+                    tally.files_not_covered[file.name] = None
+                elif loading.status == "jit":
+                    tally.files_needing_jit[file.name] = None
+            elif loading.runs:
+                # The library would do without this PTX on an older driver, so it sets no minimum.
+                tally.needed[loading._replace(cuda_needed=None)] += copies
+    return tally
+
+
+def _load_modules(file: CodeFile, loader: Loader, any_loadable: bool) -> Iterator[_ModuleLoading]:
+    unlinked: dict[CodeModule, None] = {}
+    for module, copies in file.distinct_modules.items():
+        # Beside real code, LTO IR that suits the GPU is input to a later link, and no gap.
+        is_lto = all(image.kind == "lto_ir" for image in module.images)
+        if any_loadable and is_lto and links_for(module, loader.capability):
+            continue
+        loading = loader.load(module, file.cuda)
+        yield _ModuleLoading(module, copies, loading)
+        if loading.status == "native" and loading.image:
+            # nvlink only warns of an object that lacks a target, and links without its kernels.
+            linked_for = loading.image.target.capability
+            unlinked |= {part: None for part in module.parts if not links_for(part, linked_for)}
+    yield from (_ModuleLoading(part, 1, Loading("missing")) for part in unlinked)
+
+
+def _optional_modules(
+    file: CodeFile, modules: Sequence[_ModuleLoading], loader: Loader
+) -> set[CodeModule]:
+    """The modules with no machine code for the GPU, in a library that picks other kernels there."""
+    if not picks_kernels_by_gpu(file.name):
+        return set()
+    # A library's general kernels are those built for the most generations, and it needs them.
+    widest = max((_generations(entry.module) for entry in modules), default=0)
+    general = (entry for entry in modules if _generations(entry.module) == widest)
+    # Most of cuFFT is PTX on every GPU, and that of CUDA 12.8 has nothing else for 12.0.
+    compiles = library_name(file.name) == "cufft" and any(entry.loading.runs for entry in modules)
+    if not (compiles or any(_has_machine_code(entry.loading) for entry in general)):
+        return set()
+    fitting = sum(entry.copies for entry in modules if entry.loading.status != "missing")
+    gaps = [entry for entry in modules if entry.loading.status == "missing"]
+    if not is_torch_core(file.name):
+        # On an old GPU, most of another library's modules may well be for newer ones.
+        gaps = [entry for entry in gaps if _is_for_older_gpus(entry.module, loader)]
+    allowed = _OLDER_PER_FITTING_IF_CLOSED if is_closed(file.name) else _OLDER_PER_FITTING
+    # Two more let a small library have a module for each of its other GPUs.
+    if sum(entry.copies for entry in gaps) > allowed * fitting + 2:
+        return set()
+    return {
+        module
+        for module, _, loading in modules
+        # These libraries run on any driver of their major version, so they need none of their PTX.
+        if not _has_machine_code(loading) and _may_be_specialized(module, file)
+    }
+
+
+def _is_for_older_gpus(module: CodeModule, loader: Loader) -> bool:
+    return all(image.target.capability < loader.capability for image in module.images)
+
+
+def _may_be_specialized(module: CodeModule, file: CodeFile) -> bool:
+    """People build NCCL and PyTorch themselves, so only a known kind of gap is by design there."""
+    if library_name(file.name) == "nccl":
+        return all(image.target.suffix for image in module.images)
+    if is_torch_core(file.name):
+        return all(image.target.capability >= _HOPPER for image in module.images)
+    return True
+
+
+def _has_machine_code(loading: Loading) -> bool:
+    """Whether there is machine code for the GPU, even if the driver is too old for it."""
+    return bool(loading.image and loading.image.kind == "machine_code")
+
+
+def _generations(module: CodeModule) -> int:
+    # cuSPARSE keeps LTO IR for GPUs that it has long dropped.
+    return len({image.target.capability.major for image in module.images if image.loadable})

@@ -1,16 +1,14 @@
 """What a source holds, and whether it runs on some GPUs."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Literal
 
 from gpufacts._compat.code import CodeFile, InstalledPackage
 from gpufacts._compat.torch_builds import TorchBuild
 from gpufacts._compat.torch_choice import BuildVerdict
 from gpufacts._compat.verdict import CompatVerdict, all_run
-from gpufacts._core.jsonform import json_document
 from gpufacts._core.version import Version
-from gpufacts._render.result import Result
+from gpufacts._render.result import Result, views_in
 
 # "files" are judged together, and "wheels" one by one. "report" is the output of collect_env.
 SourceKind = Literal["files", "wheels", "environment", "builds", "report"]
@@ -20,7 +18,7 @@ SourceKind = Literal["files", "wheels", "environment", "builds", "report"]
 class DeviceCode(Result):
     """The GPU code that a source holds."""
 
-    formats: ClassVar[tuple[str, ...]] = ("json", "txt")
+    _views = views_in("gpufacts._compat.views", text="text:code_text", data="data:code_json")
 
     # The source, as it was given.
     source: str
@@ -48,21 +46,8 @@ class DeviceCode(Result):
     # The files and folders that were read.
     paths: tuple[str, ...] = ()
 
-    def __str__(self) -> str:
-        from gpufacts._compat.views.text import code_text
-
-        return code_text(self)
-
     def __repr__(self) -> str:
         return f"DeviceCode({self.source!r}, {len(self.files)} files)"
-
-    def to_dict(self) -> dict[str, Any]:
-        from gpufacts._compat.views.data import code_json
-
-        return json_document(code_json(self))
-
-    def _content(self, form: str) -> str | bytes | Iterable[str]:
-        return f"{self}\n" if form == "txt" else super()._content(form)
 
     def _inputs(self) -> tuple[str, ...]:
         return self.paths
@@ -71,6 +56,8 @@ class DeviceCode(Result):
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Compatibility(DeviceCode):
     """What a source holds, and a verdict for each kind of GPU, driver and host."""
+
+    _views = views_in("gpufacts._compat.views", text="text:compat_text", data="data:compat_json")
 
     verdicts: tuple[CompatVerdict, ...]
     # The versions of the drivers that were judged, where those are known.
@@ -81,11 +68,6 @@ class Compatibility(DeviceCode):
     build_verdicts: tuple[BuildVerdict, ...] = ()
     # For PyTorch by name, with a driver and no GPU: whether the driver runs none of the builds.
     driver_too_old: bool = False
-
-    def __str__(self) -> str:
-        from gpufacts._compat.views.text import compat_text
-
-        return compat_text(self)
 
     def __repr__(self) -> str:
         return f"Compatibility({self.source!r}, runs={self.runs})"
@@ -100,8 +82,3 @@ class Compatibility(DeviceCode):
         """For PyTorch by name: the pip command for `build`, unless that fails on some GPU."""
         is_usable = self.runs or not self.verdicts
         return self.build.install_command if self.build and is_usable else None
-
-    def to_dict(self) -> dict[str, Any]:
-        from gpufacts._compat.views.data import compat_json
-
-        return json_document(compat_json(self))

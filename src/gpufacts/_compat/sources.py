@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpufacts._compat.alternatives import Alternatives
 from gpufacts._compat.binaries.containers import Scanner
 from gpufacts._compat.code import (
+    Alternatives,
     CodeFile,
     InstalledPackage,
     compiles_at_run_time,
@@ -29,7 +29,7 @@ from gpufacts._compat.result import DeviceCode
 from gpufacts._compat.torch_builds import AUTO, builds_named, is_torch_requirement, reported_build
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
-from gpufacts._core.target_list import parse_target_list
+from gpufacts._core.target import parse_target_list
 from gpufacts._machine.folders import SAVED_ENDINGS
 from gpufacts._render.text import some_of
 from gpufacts._targets.plan import WantedGpu, toolkit_needs

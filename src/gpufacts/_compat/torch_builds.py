@@ -24,14 +24,12 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from gpufacts._compat.code import CodeFile, CodeImage, CodeModule, listed_module
+from gpufacts._compat.code import CodeFile, CodeImage, CodeModule, Platform, listed_module
 from gpufacts._compat.libraries import MAGMA_KERNELS
-from gpufacts._compat.platforms import Platform
 from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.errors import InputError
 from gpufacts._core.frozen import FrozenMap
-from gpufacts._core.target import Target
-from gpufacts._core.target_list import parse_target_list
+from gpufacts._core.target import Target, parse_target_list
 from gpufacts._core.version import Version
 from gpufacts._targets.toolkits import toolkits_named
 

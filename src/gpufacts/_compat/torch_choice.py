@@ -3,16 +3,20 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from gpufacts._compat.judge import judge_files, whole_verdict
+from gpufacts._compat.code import Platform
+from gpufacts._compat.judge import Explanation, judge_files, whole_verdict
 from gpufacts._compat.loading import Loader
-from gpufacts._compat.platforms import Platform
-from gpufacts._compat.reasons import Explanation
 from gpufacts._compat.torch_builds import TorchBuild, release_number, torch_builds, widest_code
 from gpufacts._compat.verdict import CompatVerdict, all_run, severity
 from gpufacts._core.version import Version
-from gpufacts._targets.drivers import Driver, cuda_for_machine_code, drivers_for
-from gpufacts._targets.rules import TEGRA
-from gpufacts._targets.toolkits import toolkits, toolkits_named
+from gpufacts._targets.plan import TEGRA
+from gpufacts._targets.toolkits import (
+    Driver,
+    cuda_for_machine_code,
+    drivers_for,
+    toolkits,
+    toolkits_named,
+)
 
 # A build is judged for this platform where the host is unknown.
 _USUAL_HOST = Platform("linux", "x86_64")

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from gpufacts._compat.code import InstalledPackage
-from gpufacts._compat.platforms import Platform
+from gpufacts._compat.code import InstalledPackage, Platform
 from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.version import Version
 

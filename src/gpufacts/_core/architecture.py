@@ -1,5 +1,6 @@
 """Compute capabilities, and the facts that follow from each."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +9,9 @@ from typing import NamedTuple
 from gpufacts._core.frozen import empty_map
 
 WARP_SIZE = 32
+# No GPU allocates shared memory more finely than this.
+SHARED_GRANULE_BYTES = 128
+FIRST_WITH_SPARSITY = (8, 0)
 TRANSACTION_BYTES = 32
 
 _DOTTED = re.compile(r"(?:cc|sm|compute)?[ _-]?([1-9]\d?)[._](\d)[af]?")
@@ -111,3 +115,9 @@ class Architecture:
     inferred_rates: frozenset[str] = frozenset()
     # Where the figures come from.
     source: str = ""
+
+
+def unrounded_shared_bytes(shown: float, most_error: float) -> float:
+    """Undo ncu's rounding: it prints 32,768 bytes as 32.77 Kbyte, which would cost a block."""
+    excess = math.remainder(shown, SHARED_GRANULE_BYTES)
+    return shown - excess if abs(excess) <= most_error else shown

@@ -107,7 +107,11 @@ SLICE_INSTANCE = Query("GpuInstanceId", ("gpu_instance_id",))
 def _pcie(
     key: str, label: str, call: str, column: str, xml: str, text: str, *, default_view: bool = True
 ) -> Attribute:
-    paths = (f"pcie.link.{column}", f"pci/pci_gpu_link_info/{xml}", f"pci/gpu_link_info/{text}")
+    paths = (
+        f"pcie.link.{column}",
+        f"pci/pci_gpu_link_info/{xml}",
+        f"pci/gpu_link_info/{text}",
+    )
     return Attribute(key, label, _CONNECTIONS, default_view=default_view, nvml=Query(call, paths))
 
 

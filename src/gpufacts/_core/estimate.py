@@ -1,57 +1,78 @@
-"""Figures that may be known only as a limit, and arithmetic on them."""
+"""Figures that may be known only from one side, and arithmetic on them."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-# Whether a count is the true one, or the true one is at least or at most that.
+# Whether a figure is the true one, or the true one is at least or at most that.
 Accuracy = Literal["exact", "lower_limit", "upper_limit"]
-
-OPPOSITE: dict[Accuracy, Accuracy] = {
-    "exact": "exact",
-    "lower_limit": "upper_limit",
-    "upper_limit": "lower_limit",
-}
 
 
 class Estimate(NamedTuple):
-    """A figure, or a limit on it."""
+    """A figure, a bound on it, or the range in which it lies."""
 
-    # The figure or the limit.
+    # The figure or the bound. Of a range, it is the lower end.
     value: float
     # "exact"; "lower_limit" if the true figure is at least `value`; "upper_limit" if at most.
     accuracy: Accuracy = "exact"
+    # Why the figure is not known exactly, as a clause.
+    reason: str | None = None
+    # The upper end of a range.
+    upper: float | None = None
+
+    @property
+    def at_least(self) -> float | None:
+        """The least that the figure can be, if that is known."""
+        return None if self.accuracy == "upper_limit" else self.value
+
+    @property
+    def at_most(self) -> float | None:
+        """The most that the figure can be, if that is known."""
+        return self.upper if self.accuracy == "lower_limit" else self.value
+
+
+def between(low: float | None, high: float | None, reason: str | None = None) -> Estimate | None:
+    """Make the estimate that two ends give. Either may be unknown."""
+    if low is None:
+        return None if high is None else Estimate(high, "upper_limit", reason)
+    return Estimate(low) if low == high else Estimate(low, "lower_limit", reason, high)
+
+
+def at_least(value: float, reason: str | None) -> Estimate:
+    """Make a lower bound if there is a reason for one, and otherwise the exact figure."""
+    return Estimate(value, "lower_limit", reason) if reason else Estimate(value)
+
+
+def at_most(value: float, reason: str | None) -> Estimate:
+    """Make an upper bound if there is a reason for one, and otherwise the exact figure."""
+    return Estimate(value, "upper_limit", reason) if reason else Estimate(value)
 
 
 def exact(estimate: Estimate | None) -> float | None:
-    """The figure itself, or None for a limit."""
+    """Return the figure itself, or None for a bound."""
     return estimate.value if estimate and estimate.accuracy == "exact" else None
 
 
-def limits(figures: Mapping[str, Estimate | None], accuracy: Accuracy) -> dict[str, float]:
-    """The values of the figures that are limits of this kind."""
-    return {
-        name: estimate.value
-        for name, estimate in figures.items()
-        if estimate and estimate.accuracy == accuracy
-    }
-
-
-def with_limits(figures: Mapping[str, Estimate | None]) -> dict[str, Any]:
-    """The JSON form, in which a limit is null, and at_least or at_most holds it."""
-    return {
-        **{name: exact(estimate) for name, estimate in figures.items()},
-        "at_least": limits(figures, "lower_limit"),
-        "at_most": limits(figures, "upper_limit"),
-    }
+def with_bounds(figures: Mapping[str, Estimate | None]) -> dict[str, Any]:
+    """Make the JSON form, in which a bound is null, and at_least or at_most holds it."""
+    document: dict[str, Any] = {}
+    lower, upper = {}, {}
+    for name, estimate in figures.items():
+        document[name] = exact(estimate)
+        if estimate and estimate.accuracy != "exact":
+            if estimate.at_least is not None:
+                lower[name] = estimate.at_least
+            if estimate.at_most is not None:
+                upper[name] = estimate.at_most
+    return document | {"at_least": lower, "at_most": upper}
 
 
 def ratio(amount: float | None, per: float | None, scale: float = 1.0) -> float | None:
-    """None where either is unknown, or the divisor is zero."""
+    """Divide, giving None where either is unknown or the divisor is zero."""
     return amount / per * scale if amount is not None and per else None
 
 
 def combined(accuracies: Iterable[Accuracy]) -> Accuracy | None:
-    """The accuracy of a sum or a product. Limits in both directions leave nothing known."""
+    """Give the accuracy of a sum. Bounds in both directions leave nothing known."""
     directions = set(accuracies) - {"exact"}
     if len(directions) > 1:
         return None
@@ -59,27 +80,38 @@ def combined(accuracies: Iterable[Accuracy]) -> Accuracy | None:
 
 
 def divided(amount: Estimate | None, per: float | None, scale: float = 1.0) -> Estimate | None:
-    return Estimate(amount.value / per * scale, amount.accuracy) if amount and per else None
+    if not (amount and per):
+        return None
+    value, accuracy, reason, upper = amount
+    return Estimate(value / per * scale, accuracy, reason, upper and upper / per * scale)
 
 
 def quotient(amount: Estimate | None, per: Estimate | None) -> Estimate | None:
-    if not (amount and per and per.value):
+    if not (amount and per):
         return None
-    accuracy = combined((amount.accuracy, OPPOSITE[per.accuracy]))
-    return Estimate(amount.value / per.value, accuracy) if accuracy else None
+    low, high = ratio(amount.at_least, per.at_most), ratio(amount.at_most, per.at_least)
+    return between(low, high, amount.reason or per.reason)
+
+
+def remainder(whole: float, part: Estimate) -> Estimate | None:
+    """Subtract `part` from `whole`. What is left is never below zero."""
+    if part.at_least is not None and part.at_least >= whole:
+        return Estimate(0.0)
+    low, high = (
+        None if end is None else max(whole - end, 0.0) for end in (part.at_most, part.at_least)
+    )
+    return between(low, high, part.reason)
 
 
 def total(parts: Iterable[Estimate | None]) -> Estimate | None:
-    """The sum of figures that cannot be negative. With an unknown part it is a lower limit."""
-    sums = dict.fromkeys(OPPOSITE, 0.0)
-    seen: set[Accuracy | None] = set()
+    """Sum figures that cannot be negative. With an unknown part the sum is a lower bound."""
+    low = high = 0.0
+    is_empty, has_low, has_high, reason = True, True, True, None
     for part in parts:
-        seen.add(part.accuracy if part else None)
-        if part:
-            sums[part.accuracy] += part.value
-    if seen == {"exact"}:
-        return Estimate(sums["exact"])
-    if seen and seen <= {"exact", "upper_limit"}:
-        return Estimate(sums["exact"] + sums["upper_limit"], "upper_limit")
-    sure = sums["exact"] + sums["lower_limit"]
-    return Estimate(sure, "lower_limit") if sure else None
+        least, most = (part.at_least, part.at_most) if part else (None, None)
+        low, high = low + (least or 0), high + (most or 0)
+        has_low, has_high = has_low and least is not None, has_high and most is not None
+        is_empty, reason = False, reason or (part.reason if part else None)
+    if has_high and not is_empty:
+        return between(low if has_low else None, high, reason)
+    return between(low or None, None, reason)

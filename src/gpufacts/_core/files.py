@@ -1,24 +1,29 @@
 """Reading and writing whole files, with errors that a user can act on."""
 
 import errno
+import gzip
+import io
 import json
 import os
 import re
 import stat
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext, suppress
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from gpufacts._core.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
+GZIP_MAGIC = b"\x1f\x8b"
 # Pictures, pages and Prometheus files are written and never read.
 _WRITE_ONLY_ENDINGS = (".png", ".svg", ".pdf", ".html", ".prom")
 # How the JSON, CSV and text reports begin, for each command that reads a folder.
 _REPORT_START = re.compile(
-    rb"\W*(format\W+\d+\W+(healthy|verdict|name|mode)\W|"
+    rb"\W*(format\W+\d+\W+(healthy|verdict|name|mode|source)\W|"
     rb"machine\W+file\W+group\W+stands_out|name\W+rank\W+launches\W|"
     rb"name\W+shape\W+precision\W+category\W|[\d,]+ machines?, (at most )?[\d,]+ GPUs?: )"
 )
@@ -29,19 +34,51 @@ def text_encoding(head: bytes) -> str:
     return json.detect_encoding(head)
 
 
-def read_text(path: StrPath, *, limit_mb: int) -> str:
-    """A file's text, or standard input's for "-"; refuses more than `limit_mb`."""
-    limit = limit_mb * 10**6
-    if path == "-" and sys.stdin is None:
-        raise InputError("Standard input is closed. Name a file instead of -.")
+@contextmanager
+def opened(path: StrPath) -> Iterator[io.BufferedReader]:
+    """A file's bytes; `-` is standard input."""
     try:
-        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
-            data = file.read(limit + 1)
+        if path == "-":
+            if sys.stdin is None:
+                raise InputError("Cannot read standard input, which is closed. Name a file.")
+            reader = _buffered(sys.stdin.buffer)
+            try:
+                yield reader
+            finally:
+                reader.detach()
+        else:
+            with open(path, "rb") as file:
+                yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is truncated or damaged ({error}). Copy it again.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def unzipped(file: io.BufferedReader) -> io.BufferedReader:
+    """The content of a gzipped file, or any other file as it is."""
+    is_gzip = file.peek(2).startswith(GZIP_MAGIC)
+    return _buffered(gzip.GzipFile(fileobj=file)) if is_gzip else file
+
+
+def _buffered(stream: Any) -> io.BufferedReader:
+    """The stream with a `peek`, by which the readers tell a format."""
+    return io.BufferedReader(stream)
+
+
+def read_text(path: StrPath, *, limit_mb: int) -> str:
+    """Read a file's text, gzipped or not, and refuse more than `limit_mb`."""
+    limit = limit_mb * 10**6
+    with opened(path) as file:
+        data = unzipped(file).read(limit + 1)
     if len(data) > limit:
         raise InputError(f"{path} is over the limit of {limit_mb} MB for this kind of file.")
     return data.decode(text_encoding(data), errors="replace")
+
+
+def natural_order(name: str) -> str:
+    """Make a sort key that puts node2 before node10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def write_atomically(path: StrPath, content: str | bytes | Iterable[str]) -> None:

@@ -14,7 +14,7 @@ HealthVerdict = Literal["fault", "warning", "not checked", "passed"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class HealthFinding:
+class Finding:
     """One thing that is wrong with a machine or a GPU. Its text is the GPU and the cause."""
 
     # The name of a rule or the kind of a `Problem`, which docs/check.md lists. For a difference it
@@ -75,7 +75,7 @@ class MachineHealth:
     # The physical GPUs that answered.
     gpu_count: int
     # Faults come first.
-    findings: tuple[HealthFinding, ...]
+    findings: tuple[Finding, ...]
     # The rules that were checked on every GPU to which they apply, and found nothing.
     passed: tuple[str, ...]
     not_checked: tuple[UncheckedRule, ...]
@@ -85,7 +85,7 @@ class MachineHealth:
     error_counts: tuple[Mapping[str, object], ...] = field(default=(), hash=False)
 
     @property
-    def faults(self) -> tuple[HealthFinding, ...]:
+    def faults(self) -> tuple[Finding, ...]:
         """The findings that take the machine out of service."""
         return tuple(finding for finding in self.findings if finding.severity == "fault")
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from gpufacts._core.estimate import Estimate, between
 from gpufacts._core.frozen import FrozenMap
 
 # What `measure` concludes about one test.
@@ -125,6 +126,13 @@ class Measurement:
     curve: tuple[Mapping[str, int | float | None], ...] = ()
     # Only the memory test has this.
     memory_test: MemoryTest | None = None
+
+    @property
+    def estimate(self) -> Estimate | None:
+        """`value`, or else the bound that stands in for it."""
+        if self.value is not None:
+            return Estimate(self.value)
+        return between(self.at_least, self.at_most, self.reason)
 
     def __post_init__(self) -> None:
         if self.curve:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
+from gpufacts._core.architecture import FIRST_WITH_SPARSITY
 from gpufacts._core.errors import InputError, UnknownFigureError, UnsupportedPrecisionError
 from gpufacts._core.evidence import Evidence
 
@@ -44,7 +45,6 @@ _TENSOR_ONLY = ("tf32", "fp8", "fp6", "fp4", "int4")
 # NVIDIA rates only the fast tensor paths at the lower tensor clock: not the ordinary cores, FP64
 # tensor work, or the B300's cut-down INT8.
 _FASTEST_RATE_AT_SM_CLOCK = 512
-_FIRST_WITH_SPARSITY = (8, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,7 +178,7 @@ def _rate_key(precision: str, unit: str, accumulate: str | None) -> str:
 
 
 def _sparse_speedup(gpu: "Gpu", key: str) -> float:
-    too_old = gpu.compute_capability is not None and gpu.compute_capability < _FIRST_WITH_SPARSITY
+    too_old = gpu.compute_capability is not None and gpu.compute_capability < FIRST_WITH_SPARSITY
     if too_old or key == "tensor_fp64" or not key.startswith("tensor_"):
         raise UnsupportedPrecisionError(
             "2:4 sparsity needs the tensor cores of compute capability 8.0 or later, and a "

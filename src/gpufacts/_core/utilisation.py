@@ -19,7 +19,7 @@ _FIRST_WITHOUT_HEADROOM = (7, 0)
 _TIMER_ERROR = 1.02
 # Other GPUs boost past their rating: an RTX 2080 Ti by a third, and a card rated for low power
 # up to the clock of its faster relatives.
-_BOOST_HEADROOM = 1.4
+BOOST_HEADROOM = 1.4
 _COMMON_BOOST_MHZ = 2200
 _MEMORY_OVERCLOCK = 1.25
 _USUAL_CAUSES = (
@@ -59,7 +59,7 @@ def flops_utilisation(
     cause = "If the work ran in a narrower precision, name that one."
     if "fp32" in names:
         with suppress(GpuFactsError):
-            if gpu.peak("tf32").tflops * _BOOST_HEADROOM >= share * gpu.peak("fp32").tflops:
+            if gpu.peak("tf32").tflops * BOOST_HEADROOM >= share * gpu.peak("fp32").tflops:
                 cause = 'The matrix products probably ran as TF32: pass "tf32".'
     what = " and ".join(names).upper()
     return _nan_with_warning(
@@ -99,11 +99,11 @@ def _rate_per_gpu(
 def _headroom(gpu: "Gpu", peak: Peak) -> float:
     """How many times the peak the GPU could deliver at its highest clock."""
     if not (used := peak.clock_mhz):
-        return _BOOST_HEADROOM
+        return BOOST_HEADROOM
     rated = max(gpu.sm_clock_mhz or used, used)
     if gpu.segment == "datacenter" and (gpu.compute_capability or ()) >= _FIRST_WITHOUT_HEADROOM:
         return rated * _TIMER_ERROR / used
-    return max(rated * _BOOST_HEADROOM, _COMMON_BOOST_MHZ) / used
+    return max(rated * BOOST_HEADROOM, _COMMON_BOOST_MHZ) / used
 
 
 def _warn_of_lower_limit(what: str, gpu: "Gpu", peak: str) -> None:

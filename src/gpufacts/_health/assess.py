@@ -1,9 +1,11 @@
-"""Applies every rule to every GPU of a machine."""
+"""Judges one sample by the rules, and leaves out those that a site ignores."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from difflib import get_close_matches
 from functools import lru_cache
+from typing import NamedTuple, get_args
 
 from gpufacts._core.driver_errors import (
     NVML_NO_PERMISSION,
@@ -11,14 +13,17 @@ from gpufacts._core.driver_errors import (
     OLD_BINDINGS,
     error_text,
 )
-from gpufacts._core.findings import HealthFinding, MachineHealth, UncheckedRule
+from gpufacts._core.errors import InputError
+from gpufacts._core.findings import Finding, MachineHealth, UncheckedRule
 from gpufacts._core.gpu import Gpu
 from gpufacts._health.rules.subject import Failed, Subject, Unchecked
 from gpufacts._health.rules.table import REMEDIES, RULES, Rule
-from gpufacts._health.xids import HARDWARE_RULE, log_findings
-from gpufacts._machine.kernel_log import KernelLog
+from gpufacts._health.xids import HARDWARE_RULE, PROGRAM_RULE, log_findings
+from gpufacts._machine.kernel_log import KernelLog, parse_since
+from gpufacts._machine.problems import ProblemKind
 from gpufacts._machine.result import Machine, is_seen_by_driver
 from gpufacts._machine.state import GpuState
+from gpufacts._render.text import in_words
 
 # A rule's name and a GPU's index.
 RuleOnGpu = tuple[str, int | None]
@@ -71,13 +76,14 @@ def _is_slice(gpu: Gpu) -> bool:
 def assess(
     subjects: Sequence[Subject],
     kernel_log: KernelLog,
-    problems: Sequence[HealthFinding],
+    problems: Sequence[Finding],
     *,
     since: datetime | None = None,
     lasting: Collection[RuleOnGpu] = (),
+    sampled_at: datetime | None = None,
 ) -> MachineHealth:
     """Judge one sample. A transient state is a warning, unless it is among `lasting`."""
-    findings: list[HealthFinding] = []
+    findings: list[Finding] = []
     passed: list[str] = []
     not_checked: list[UncheckedRule] = []
     for rule in RULES:
@@ -100,7 +106,7 @@ def assess(
         title = TITLES[HARDWARE_RULE]
         not_checked.append(UncheckedRule(rule=HARDWARE_RULE, title=title, reason=reason))
     else:
-        findings += log_findings(kernel_log, subjects, since=since)
+        findings += log_findings(kernel_log, subjects, since=since, sampled_at=sampled_at)
         if not any(finding.rule == HARDWARE_RULE for finding in findings):
             passed.append(HARDWARE_RULE)
 
@@ -126,13 +132,13 @@ def transient_states(subjects: Sequence[Subject]) -> dict[RuleOnGpu, int]:
     }
 
 
-def faults_first(findings: Iterable[HealthFinding]) -> tuple[HealthFinding, ...]:
+def faults_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(findings, key=lambda finding: finding.severity != "fault"))
 
 
 def _finding(
     rule: Rule, subject: Subject, failed: Failed, lasting: Collection[RuleOnGpu]
-) -> HealthFinding:
+) -> Finding:
     action = failed.action or rule.action
     severity, cause = failed.severity or rule.severity, failed.cause
     remedy = failed.remedy or REMEDIES.get(action, rule.remedy)
@@ -140,7 +146,7 @@ def _finding(
         cause += f", in every sample for {failed.settle_s} s"
     elif failed.settle_s:
         severity, remedy = "warning", f"{_MAY_PASS} {remedy}"
-    return HealthFinding(
+    return Finding(
         rule=rule.name,
         severity=severity,
         cause=cause,
@@ -152,7 +158,7 @@ def _finding(
     )
 
 
-def _with_gpu_in_command(finding: HealthFinding) -> HealthFinding:
+def _with_gpu_in_command(finding: Finding) -> Finding:
     """An index moves when a GPU is lost, and some output has none, so the address comes first."""
     if " -i INDEX" not in finding.remedy:
         return finding
@@ -180,3 +186,37 @@ def _refusal(state: GpuState, reading: str) -> str | None:
     if code in NVML_UNSUPPORTED:
         return "not supported by this GPU or driver"
     return "it needs root" if code == NVML_NO_PERMISSION else error_text("NVML", code)
+
+
+class Policy(NamedTuple):
+    expect_gpus: int | None
+    ignore: tuple[str, ...]
+    since: datetime | None
+
+
+def checked_policy(
+    *,
+    ignore: str | Iterable[str],
+    since: str | datetime | None,
+    expect_gpus: int | None = None,
+    more_rules: Iterable[str] = (),
+) -> Policy:
+    """Refuse a wrong choice before any work. A misspelled rule would otherwise drain machines."""
+    if expect_gpus is not None and expect_gpus < 1:
+        raise InputError(f"The number of GPUs to expect is 1 or more, not {expect_gpus}.")
+    lists = [ignore] if isinstance(ignore, str) else ignore
+    names = tuple(dict.fromkeys(name.strip() for text in lists for name in text.split(",")))
+    rules = sorted({*TITLES, PROGRAM_RULE, *get_args(ProblemKind), *more_rules})
+    for name in names:
+        if name not in rules:
+            raise InputError(f"There is no rule named '{name}'. {_hint(name.lower(), rules)}")
+    if isinstance(since, str):
+        since = parse_since(since)
+    return Policy(expect_gpus, names, since)
+
+
+def _hint(name: str, rules: list[str]) -> str:
+    containing = [rule for rule in rules if name and name in rule]
+    if near := containing or get_close_matches(name, rules):
+        return f"Did you mean {in_words(near, 'or')}?"
+    return f"The rules are {in_words(rules)}."

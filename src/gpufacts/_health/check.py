@@ -7,10 +7,9 @@ from datetime import datetime, timedelta
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
-from gpufacts._health.assess import RuleOnGpu, transient_states
+from gpufacts._health.assess import Policy, RuleOnGpu, checked_policy, transient_states
 from gpufacts._health.history import judge_series
 from gpufacts._health.identity import Series, group_samples
-from gpufacts._health.policy import Policy, checked_policy
 from gpufacts._health.result import ERROR_COUNTS, HealthReport
 from gpufacts._health.rules.links import FABRIC_SETTLE_S
 from gpufacts._health.samples import Sample, read_samples, sample_of

@@ -5,16 +5,21 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
 
-from gpufacts._core.findings import HealthFinding, MachineHealth
-from gpufacts._health.assess import GPU_COUNT_RULE, PARTIAL_FILE, RuleOnGpu, assess, faults_first
+from gpufacts._core.findings import Finding, MachineHealth
+from gpufacts._health.assess import (
+    GPU_COUNT_RULE,
+    PARTIAL_FILE,
+    Policy,
+    RuleOnGpu,
+    assess,
+    faults_first,
+)
 from gpufacts._health.identity import Series
-from gpufacts._health.policy import Policy
 from gpufacts._health.rules.subject import Subject
 from gpufacts._health.rules.table import REMEDIES
 from gpufacts._health.samples import Sample
 from gpufacts._machine.kernel_log import joined_logs
-from gpufacts._machine.queries import LINK_COUNTERS
-from gpufacts._machine.state import GpuState
+from gpufacts._machine.state import LINK_COUNTERS, GpuState
 from gpufacts._render.text import counted
 
 _IF_REPAIRED = "If it has been repaired since, give only the newest file."
@@ -30,7 +35,7 @@ def judge_series(
         healths = [latest.health]
     else:
         healths = list(_assess_together(series, policy.since, lasting))
-    findings: list[HealthFinding] = []
+    findings: list[Finding] = []
     reported: set[object] = set()
     for sample, health in zip(reversed(samples), reversed(healths), strict=True):
         own = [*health.findings, *_wrong_count(sample, policy.expect_gpus)]
@@ -65,11 +70,15 @@ def _assess_together(
     *earlier, latest = series.samples
     for sample in earlier:
         yield assess(_with_rates(sample, counters), sample.kernel_log, sample.problems, since=since)
-    log = latest.kernel_log
+    log, sampled_at = latest.kernel_log, None
     if series.logs:
         logs = (sample.kernel_log for sample in (latest, *series.logs))
         log = joined_logs(part for part in logs if not part.missing_reason)
-    yield assess(_with_rates(latest, counters), log, latest.problems, since=since, lasting=lasting)
+        sampled_at = latest.time
+    subjects = _with_rates(latest, counters)
+    yield assess(
+        subjects, log, latest.problems, since=since, lasting=lasting, sampled_at=sampled_at
+    )
 
 
 def _with_rates(sample: Sample, counters: dict[str, tuple[GpuState, datetime]]) -> list[Subject]:
@@ -88,12 +97,12 @@ def _with_rates(sample: Sample, counters: dict[str, tuple[GpuState, datetime]]) 
     return subjects
 
 
-def _key(finding: HealthFinding, severity: str = "") -> object:
+def _key(finding: Finding, severity: str = "") -> object:
     gpu = finding.uuid or finding.pci_address or finding.gpu_index
     return finding.rule, gpu, severity or finding.severity
 
 
-def _dated(finding: HealthFinding, sample: Sample, latest: Sample) -> HealthFinding:
+def _dated(finding: Finding, sample: Sample, latest: Sample) -> Finding:
     """Say of a finding that the latest sample does not show it."""
     if sample.file != latest.file:
         remedy = f"{finding.remedy} {_IF_REPAIRED}".lstrip()
@@ -102,11 +111,11 @@ def _dated(finding: HealthFinding, sample: Sample, latest: Sample) -> HealthFind
     return replace(finding, cause=f"{finding.cause}, in {when}")
 
 
-def _wrong_count(sample: Sample, expected: int | None) -> Iterator[HealthFinding]:
+def _wrong_count(sample: Sample, expected: int | None) -> Iterator[Finding]:
     count = sample.health.gpu_count
     if expected not in (None, count) and not sample.is_log:
         is_short = count < (expected or 0)
-        yield HealthFinding(
+        yield Finding(
             rule=GPU_COUNT_RULE,
             severity="fault",
             cause=f"{counted(count, 'GPU')} found, {expected} expected",
@@ -115,7 +124,7 @@ def _wrong_count(sample: Sample, expected: int | None) -> Iterator[HealthFinding
         )
 
 
-def _vanished_gpus(samples: Sequence[Sample]) -> Iterator[HealthFinding]:
+def _vanished_gpus(samples: Sequence[Sample]) -> Iterator[Finding]:
     """Find each GPU that one sample lists and the next does not, with none in its place."""
     # A sample with a problem, such as a lost GPU or partial output, explains itself.
     whole = (
@@ -132,7 +141,7 @@ def _vanished_gpus(samples: Sequence[Sample]) -> Iterator[HealthFinding]:
         if uuid not in after.gpus
     }
     for uuid, (gpu, after) in gone.items():
-        finding = HealthFinding(
+        finding = Finding(
             rule="lost_gpu",
             severity="fault",
             cause="it has vanished from the list of GPUs",

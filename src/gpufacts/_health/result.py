@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, get_args
+from typing import Any, get_args
 
-from gpufacts._core.findings import HealthFinding, HealthVerdict, MachineHealth
+from gpufacts._core.findings import Finding, HealthVerdict, MachineHealth
 from gpufacts._core.jsonform import json_document, plain
-from gpufacts._render.result import Result
+from gpufacts._render.result import Result, views_in
 
 # The fields of GpuState that are worth following over time, and what each counts.
 ERROR_COUNTS = {
@@ -35,7 +35,9 @@ class UnreadableFile:
 class HealthReport(Result):
     """The passive checks of one machine or several. `save` also writes Prometheus's .prom."""
 
-    formats: ClassVar[tuple[str, ...]] = ("json", "prom")
+    _views = views_in(
+        "gpufacts._health.views", text="text:report_text", prom="prometheus:prometheus_text"
+    )
 
     machines: tuple[MachineHealth, ...]
     # The files that were read.
@@ -49,12 +51,12 @@ class HealthReport(Result):
         return self.machines[0].ignored
 
     @property
-    def findings(self) -> tuple[HealthFinding, ...]:
+    def findings(self) -> tuple[Finding, ...]:
         """Every machine's faults and warnings."""
         return tuple(finding for machine in self.machines for finding in machine.findings)
 
     @property
-    def faults(self) -> tuple[HealthFinding, ...]:
+    def faults(self) -> tuple[Finding, ...]:
         """The findings that take a machine out of service. With any, the command exits 1."""
         return tuple(fault for machine in self.machines for fault in machine.faults)
 
@@ -69,21 +71,14 @@ class HealthReport(Result):
     @property
     def summary(self) -> str:
         """One line. With a fault it starts with the GPU and the cause, as a drain reason should."""
-        from gpufacts._health.views.text import summary_line
-
-        return summary_line(self)
+        return str(self).partition("\n")[0]
 
     def __repr__(self) -> str:
         return f"HealthReport({self.summary!r})"
 
-    def __str__(self) -> str:
-        return self.text()
-
     def text(self, *, details: bool = False) -> str:
         """The report. With `details` it lists every check that was not made, and says why."""
-        from gpufacts._health.views.text import report_text
-
-        return report_text(self, details)
+        return str(self._view("text", details=details))
 
     def to_dict(self) -> dict[str, Any]:
         machines = [{"verdict": machine.verdict, **plain(machine)} for machine in self.machines]
@@ -96,11 +91,6 @@ class HealthReport(Result):
                 "unreadable": self.unreadable,
             }
         )
-
-    def _content(self, form: str) -> str | bytes | Iterable[str]:
-        from gpufacts._health.views.prometheus import prometheus_text
-
-        return prometheus_text(self) if form == "prom" else super()._content(form)
 
     def _inputs(self) -> Iterable[object]:
         return (*self.files, *(unreadable.file for unreadable in self.unreadable))

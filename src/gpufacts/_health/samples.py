@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from gpufacts._core.errors import GpuFactsError, InputError
 from gpufacts._core.files import StrPath, file_identity, is_report
-from gpufacts._core.findings import HealthFinding, MachineHealth
+from gpufacts._core.findings import Finding, MachineHealth
 from gpufacts._core.frozen import EMPTY
 from gpufacts._health.assess import assess, subjects_of
 from gpufacts._health.result import UnreadableFile
@@ -50,7 +50,7 @@ class Sample:
     # The GPUs that answered, by UUID. A UUID that two of them have is a placeholder, and left out.
     gpus: dict[str, GpuIdentity]
     is_log: bool
-    problems: tuple[HealthFinding, ...]
+    problems: tuple[Finding, ...]
     kernel_log: KernelLog
     # What the rules find in this sample alone.
     health: MachineHealth

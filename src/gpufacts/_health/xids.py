@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from gpufacts._core.findings import HealthAction, HealthFinding, Severity
+from gpufacts._core.findings import Finding, HealthAction, Severity
 from gpufacts._health.rules.driver import recovery_action, requested_recovery
 from gpufacts._health.rules.subject import Subject
 from gpufacts._health.rules.table import REMEDIES
-from gpufacts._machine.kernel_log import DriverMessage, KernelLog, XidEvent
-from gpufacts._machine.log_times import is_before
+from gpufacts._machine.kernel_log import DriverMessage, KernelLog, XidEvent, is_before
 from gpufacts._render.text import counted
 
 HARDWARE_RULE, PROGRAM_RULE = "xid", "program_xid"
@@ -203,16 +202,26 @@ class _Judged(NamedTuple):
 
 
 def log_findings(
-    log: KernelLog, subjects: Sequence[Subject], *, since: datetime | None
-) -> list[HealthFinding]:
-    """Return the findings of one machine's log, without the lines known to be before `since`."""
+    log: KernelLog,
+    subjects: Sequence[Subject],
+    *,
+    since: datetime | None,
+    sampled_at: datetime | None = None,
+) -> list[Finding]:
+    """Return the findings of one machine's log, without the lines known to be before `since`.
+
+    `sampled_at` is when the GPUs were read, if the log was saved apart from them.
+    """
     by_address = {one.gpu.pci_address: one for one in subjects if one.gpu.pci_address}
     by_boot: dict[object, list[_Judged]] = {}
     for event in log.xids:
         is_notice = event.kind == "Xid" and event.code in _NOT_ERRORS
         if not (is_notice or (since and is_before(event.logged_at, since))):
             subject = by_address.get(event.pci_address or "")
-            ending = _ending(event, [subject] if subject else [] if event.pci_address else subjects)
+            candidates = [subject] if subject else [] if event.pci_address else subjects
+            # A sample says nothing of an error that was logged after it.
+            is_later = sampled_at and event.logged_at and not is_before(event.logged_at, sampled_at)
+            ending = _ending(event, [] if is_later else candidates)
             judged = _Judged(event, _look_up(event, subject), subject, ending)
             by_boot.setdefault((event.before_restart, event.restarted_at), []).append(judged)
     alike: dict[object, list[_Judged]] = {}
@@ -297,7 +306,7 @@ def _name(event: XidEvent) -> object:
     return event.kind, event.code, event.pci_address
 
 
-def _finding(alike: Sequence[_Judged]) -> HealthFinding:
+def _finding(alike: Sequence[_Judged]) -> Finding:
     """Make one finding of an error in all the boots that had it."""
     event, xid, subject, ending = min(alike, key=lambda one: one.ending is not None)
     cause = xid.meaning
@@ -328,7 +337,7 @@ def _finding(alike: Sequence[_Judged]) -> HealthFinding:
     remedy = xid.remedy or (_DEBUG if xid.by_program else REMEDIES.get(xid.action, _WATCH))
     # Neither a reset nor a repair takes the lines out of the log.
     stays = xid.action == "reset" or xid.remedy == _RECURS
-    return HealthFinding(
+    return Finding(
         rule=PROGRAM_RULE if xid.by_program else HARDWARE_RULE,
         severity=xid.severity,
         cause=cause,

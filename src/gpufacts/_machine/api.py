@@ -128,7 +128,7 @@ def _probe(scope: Scope, timeout_s: float) -> Machine:
     with running_probes(scope, timeout_s) as raw:
         # The driver takes 0.3 s or more to start, and the catalogue loads in that time.
         from gpufacts._catalog.products import products
-        from gpufacts._machine.resolve.machine import interpret
+        from gpufacts._machine.interpret.machine import interpret
 
         products()
     return interpret(raw)

@@ -9,9 +9,17 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from gpufacts._machine.kernel_log import DriverMessage, KernelLog, XidEvent, log_of
-from gpufacts._machine.log_times import Boots, line_time, shifted, utc_time
-from gpufacts._machine.resolve.join import pci_address
+from gpufacts._machine.interpret.join import pci_address
+from gpufacts._machine.kernel_log import (
+    Boots,
+    DriverMessage,
+    KernelLog,
+    XidEvent,
+    line_time,
+    log_of,
+    shifted,
+    utc_time,
+)
 
 _ADDRESS = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}"
 # Each pattern that searches a whole log starts with fixed text, which lets it skip quickly.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gpufacts._core.findings import HealthAction, HealthFinding, Severity
+from gpufacts._core.findings import Finding, HealthAction, Severity
 
 # The causes, which docs/machines.md lists. "stated" is one that a file gives in its own words.
 ProblemKind = Literal[
@@ -39,9 +39,9 @@ class Problem:
         """Whether `check` counts it as a fault or as a warning."""
         return "warning" if self.kind in _WARNINGS else "fault"
 
-    def as_finding(self) -> HealthFinding:
+    def as_finding(self) -> Finding:
         """The problem as `check` reports it."""
-        return HealthFinding(
+        return Finding(
             rule=self.kind,
             severity=self.severity,
             cause=self.message.removesuffix("."),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from gpufacts._core.findings import HealthFinding, MachineHealth
+from gpufacts._core.findings import Finding, MachineHealth
 from gpufacts._core.frozen import empty_map
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.jsonform import json_document
@@ -13,7 +13,7 @@ from gpufacts._core.version import Version
 from gpufacts._machine.kernel_log import NO_KERNEL_LOG, KernelLog
 from gpufacts._machine.problems import Problem
 from gpufacts._machine.state import GpuState
-from gpufacts._render.result import Result
+from gpufacts._render.result import Result, views_in
 
 # The fields of Link, by the name of their matrix in a Topology.
 MATRICES = {
@@ -47,6 +47,13 @@ class Link:
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Machine(Result):
     """This machine or a saved one. It prints as `gpufacts list`, and saves as a snapshot."""
+
+    _views = views_in(
+        "gpufacts._machine",
+        text="views.text:machine_text",
+        data="snapshot.write:machine_json",
+        snapshot="snapshot.write:snapshot_text",
+    )
 
     # None for saved nvidia-smi output, unless it names its hosts.
     hostname: str | None = None
@@ -82,7 +89,7 @@ class Machine(Result):
         return machine_health(self)
 
     @property
-    def findings(self) -> tuple[HealthFinding, ...]:
+    def findings(self) -> tuple[Finding, ...]:
         """The faults and warnings of the passive checks, other than `problems`."""
         kinds = {problem.kind for problem in self.problems}
         return tuple(finding for finding in self.health.findings if finding.rule not in kinds)
@@ -92,21 +99,6 @@ class Machine(Result):
             f"{type(self).__name__}({self.hostname!r}, gpus={len(self.gpus)}, "
             f"problems={len(self.problems)}, findings={len(self.findings)})"
         )
-
-    def __str__(self) -> str:
-        from gpufacts._machine.views.text import machine_text
-
-        return machine_text(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        from gpufacts._machine.snapshot.write import machine_json
-
-        return machine_json(self)
-
-    def _content(self, form: str) -> str | bytes | Iterable[str]:
-        from gpufacts._machine.snapshot.write import snapshot_text
-
-        return snapshot_text(self)
 
     def _inputs(self) -> Iterable[object]:
         return (self.file,)
@@ -131,6 +123,8 @@ def may_be_module(gpu: Gpu) -> bool:
 @dataclass(frozen=True, repr=False)
 class Topology(Result):
     """How the GPUs of a machine reach one another."""
+
+    _views = views_in("gpufacts._machine.views", text="topology:topology_text")
 
     machine: Machine
 
@@ -170,11 +164,6 @@ class Topology(Result):
 
     def __repr__(self) -> str:
         return f"Topology({self.machine.hostname!r}, gpus={len(self.positions)})"
-
-    def __str__(self) -> str:
-        from gpufacts._machine.views.topology import topology_text
-
-        return topology_text(self)
 
     def to_dict(self) -> dict[str, Any]:
         gpus = [

@@ -1,17 +1,15 @@
 """Tells what kind of file holds a saved machine, and reads it."""
 
-import gzip
 import os
 import re
-import zlib
 from dataclasses import replace
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath, read_text
 from gpufacts._core.jsonform import plain
 from gpufacts._machine.hosts import refuse_too_many_hosts, split_by_host
+from gpufacts._machine.interpret.machine import TooManyGpusError, interpret
 from gpufacts._machine.log_lines import ends_in_a_cut_xid, is_kernel_log, logs_by_host
-from gpufacts._machine.resolve.machine import TooManyGpusError, interpret
 from gpufacts._machine.result import Machine
 from gpufacts._machine.smi.read import has_listing, smi_replies, why_not_smi
 from gpufacts._machine.snapshot.read import read_snapshot
@@ -28,7 +26,7 @@ def read_saved(path: StrPath) -> tuple[Machine, ...]:
     A kernel log alone gives one with no GPUs and no problems.
     """
     name = os.fsdecode(path)
-    text = _unzipped(name) if name.endswith(".gz") else read_text(path, limit_mb=LIMIT_MB)
+    text = read_text(path, limit_mb=LIMIT_MB)
     try:
         return tuple(replace(machine, file=name) for machine in _machines(text, name))
     except TooManyGpusError as error:
@@ -78,16 +76,3 @@ def _of_text(text: str, name: str, host: str | None) -> list[Machine]:
         samples[-1]["kernel_log"] = plain(logs.pop(logger))
     alone = (Machine(hostname=logger, kernel_log=log) for logger, log in logs.items())
     return [*map(interpret, samples), *alone]
-
-
-def _unzipped(path: str) -> str:
-    """nvidia-bug-report.sh writes its log compressed."""
-    try:
-        with gzip.open(path, "rt", encoding="utf-8", errors="replace") as file:
-            text = file.read(LIMIT_MB * 10**6 + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {path}: {reason}.") from error
-    if len(text) > LIMIT_MB * 10**6:
-        raise InputError(f"{path} unpacks to over {LIMIT_MB} MB, the limit for this kind of file.")
-    return text

@@ -7,7 +7,6 @@ from gpufacts._core.errors import InputError, NoGpuError
 from gpufacts._core.frozen import FrozenMap
 from gpufacts._core.gpu import Gpu
 from gpufacts._machine.api import machine_to_measure
-from gpufacts._machine.find import find_gpus
 from gpufacts._machine.result import Machine
 from gpufacts._measure.benchmarks import (
     BENCHMARKS,
@@ -20,6 +19,7 @@ from gpufacts._measure.result import MeasuredMachine
 from gpufacts._measure.runner import Runner
 from gpufacts._measure.timing import FULL, QUICK
 from gpufacts._measure.verdict import judge
+from gpufacts._resolve.find import find_gpus
 
 # A GPU of this machine: its CUDA index, its UUID, or one of `devices()`.
 LocalGpu = Gpu | str | int

@@ -7,10 +7,9 @@ from fnmatch import fnmatchcase
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.measurement import Measurement, MeasurementFamily, MeasurementVerdict
-from gpufacts._measure.arithmetic import Fma, Tensor
+from gpufacts._measure.arithmetic import Fma, Gemm, Tensor
 from gpufacts._measure.curves import Sustain, Sweep
 from gpufacts._measure.families import FAMILIES
-from gpufacts._measure.gemm import Gemm
 from gpufacts._measure.links import HostCopy, PeerCopy
 from gpufacts._measure.memory import MIB, Block, Chase, OnChip, Stream
 from gpufacts._measure.memtest import Memtest

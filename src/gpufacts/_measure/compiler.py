@@ -1,4 +1,4 @@
-"""The kernels' source to machine code, through NVRTC. Needs no GPU."""
+"""Compiles the measuring kernels with NVRTC, and names what can stop a test."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,13 +7,25 @@ from pathlib import Path
 from typing import Any
 
 from gpufacts._core.architecture import ComputeCapability
+from gpufacts._core.errors import GpuFactsError
 from gpufacts._core.frozen import FrozenMap
-from gpufacts._measure.errors import FailedError
 
 # More than any GPU has SMs.
 STAMP_SLOTS = 256
 
 _SOURCES = Path(__file__).parent / "kernels"
+
+
+class SkippedError(GpuFactsError):
+    """The test cannot run here. The message is the reason."""
+
+
+class FailedError(GpuFactsError):
+    """The test ran and went wrong."""
+
+
+class WrongResultError(FailedError):
+    """The GPU computed or moved something wrongly."""
 
 
 @dataclass(frozen=True)

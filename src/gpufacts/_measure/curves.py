@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.measurement import Measurement
 from gpufacts._measure.arithmetic import Fma, Tensor
-from gpufacts._measure.compiler import CudaKernel
-from gpufacts._measure.errors import FailedError, SkippedError
+from gpufacts._measure.compiler import CudaKernel, FailedError, SkippedError
 from gpufacts._measure.memory import KIB, MIB, Block, Chase, OnChip, Stream, l2_bytes
 from gpufacts._measure.recipe import Recipe
 from gpufacts._measure.session import Session

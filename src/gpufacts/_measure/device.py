@@ -7,7 +7,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from gpufacts._measure.errors import FailedError, SkippedError
+from gpufacts._measure.compiler import FailedError, SkippedError
 
 # These errors come from a policy or from others' use of the GPU, and are no fault of it.
 _REASONS_TO_SKIP = {

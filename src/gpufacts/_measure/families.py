@@ -1,4 +1,4 @@
-"""The one table of test families: how each is shown, judged, and compared in a fleet."""
+"""The families of tests: what each measures, its bar, and the causes of a low figure."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,9 +6,142 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpufacts._core.gpu import Gpu
-from gpufacts._core.measurement import Conditions, Measurement
+from gpufacts._core.measurement import Conditions, Measurement, MeasurementVerdict
+from gpufacts._core.pcie import pcie_gbs
 from gpufacts._machine.result import Link
-from gpufacts._measure import causes, limits
+from gpufacts._measure import limits
+from gpufacts._measure.limits import best_pcie_link, is_integrated
+
+
+class Judgement(NamedTuple):
+    verdict: MeasurementVerdict | None
+    reason: str | None = None
+    # Whether the GPU can do better than the figure, which is then only a limit.
+    is_limit: bool = False
+
+
+HEALTHY = Judgement("healthy")
+
+# These are shares of the rated clock.
+_SLOW_CLOCK, _SLOW_CLOCK_WITH_A_FAULT = 0.85, 0.95
+# This is a share of the base clock, or of half the rated clock if that is less.
+_STUCK_CLOCK = 0.75
+# No server that takes these GPUs has an older slot.
+_OLDEST_SLOT_GENERATION = 3
+
+# The next three tables are keyed by `Conditions.slowdowns`.
+_FAULTS = {
+    "thermal": "thermal slowdown",
+    "power_brake": "the power brake, which the power supply or the chassis pulls",
+    "hardware": "hardware slowdown, from heat or the power supply",
+}
+_SETTINGS = {
+    "clock_setting": "a clock setting",
+    "sync_boost": "sync boost, which ties it to the slowest GPU of its group",
+    "display": "the display clock setting",
+}
+# A sound GPU reports these too, at the top of its range.
+_POLICIES = {
+    "board_limit": "the board limit policy",
+    "reliability": "the reliability policy",
+}
+
+
+def check_nothing(gpu: Gpu, measured: Measurement, conditions: Conditions) -> Judgement:
+    return HEALTHY
+
+
+def check_memory_clock(gpu: Gpu, measured: Measurement, conditions: Conditions) -> Judgement:
+    now_mhz, rated_mhz = conditions.memory_clock_mhz, gpu.memory_clock_mhz
+    if not (now_mhz and rated_mhz and measured.fraction_of_peak) or is_integrated(gpu):
+        return HEALTHY
+    # The driver may have been asked too early, so the bandwidth must be as low as the clock.
+    if measured.fraction_of_peak <= now_mhz / rated_mhz < _SLOW_CLOCK:
+        return Judgement("low", f"the memory runs at {now_mhz:.0f} of {rated_mhz:.0f} MHz")
+    return HEALTHY
+
+
+def check_sm_clock(gpu: Gpu, measured: Measurement, conditions: Conditions) -> Judgement:
+    """Reaching the default power limit is normal, at any clock. Other slowdowns are not."""
+    is_tensor = (measured.rate_key or "").startswith("tensor_")
+    rated_mhz = (is_tensor and gpu.tensor_clock_mhz) or gpu.sm_clock_mhz
+    now_mhz = measured.sm_clock_mhz
+    if not (rated_mhz and now_mhz) or is_integrated(gpu):
+        return HEALTHY
+    share = now_mhz / rated_mhz
+    if share < _SLOW_CLOCK_WITH_A_FAULT and (fault := _reported(_FAULTS, conditions)):
+        return Judgement("low", f"the clock is held down by {fault}")
+    if share >= _SLOW_CLOCK:
+        if lowered := _lowered_power(conditions):
+            return Judgement("inconclusive", f"{lowered} will slow a long, heavy load")
+        return HEALTHY
+    if setting := _setting(conditions):
+        return Judgement("low", f"the clock is held down by {setting}")
+    stuck_mhz = min(gpu.base_clock_mhz or rated_mhz, rated_mhz / 2) * _STUCK_CLOCK
+    if "power_cap" in conditions.slowdowns and now_mhz >= stuck_mhz / 2:
+        if now_mhz < stuck_mhz:
+            return Judgement("inconclusive", "the power limit holds the clock unusually low")
+        return Judgement("healthy", "the clock is held down by the usual power limit")
+    if policy := _reported(_POLICIES, conditions):
+        reason = f"the clock is held down by {policy}"
+        return Judgement("low" if now_mhz < stuck_mhz else "inconclusive", reason)
+    if now_mhz < stuck_mhz:
+        return Judgement("low", f"the clock is stuck or locked far below {rated_mhz:.0f} MHz")
+    if is_tensor or measured.family == "sustained":
+        # Heavy work lowers the clock in ways that the driver does not always report.
+        return HEALTHY
+    return Judgement(
+        "inconclusive",
+        "the clock is below its rating, and the driver gives no reason; it may be locked "
+        "(`nvidia-smi -rgc` unlocks it)",
+    )
+
+
+def check_pcie_link(gpu: Gpu, measured: Measurement, conditions: Conditions) -> Judgement:
+    best = best_pcie_link(gpu, conditions)
+    generation, lanes = conditions.pcie_generation, conditions.pcie_lanes
+    # A copy that beats the reported link shows that the link was asleep when it was asked.
+    if not (best and generation and lanes) or (measured.value or 0) > pcie_gbs(generation, lanes):
+        return HEALTHY
+    best_generation, best_lanes = best
+    is_datacenter = gpu.segment == "datacenter"
+    is_socketed = (gpu.form_factor or "").startswith("SXM")
+    # Boards share lanes out on purpose, but a server gives a card at least half of its own.
+    card_lanes = gpu.pcie_lanes or best_lanes
+    if is_datacenter and lanes < (card_lanes if is_socketed else card_lanes / 2):
+        link = f"Gen{generation} x{lanes} where Gen{best_generation} x{card_lanes}"
+        return Judgement("low", f"a narrow PCIe link: {link} is possible")
+    if generation >= best_generation and lanes >= best_lanes:
+        return HEALTHY
+    how = "narrow" if lanes < best_lanes else "slow"
+    link = f"Gen{generation} x{lanes} where Gen{best_generation} x{best_lanes}"
+    # In a virtual machine the driver cannot see that the slot is older than the card.
+    oldest = best_generation - 1 if is_socketed else min(best_generation, _OLDEST_SLOT_GENERATION)
+    if is_datacenter and generation < oldest:
+        return Judgement("low", f"a {how} PCIe link: {link} is possible")
+    return Judgement("inconclusive", f"a {how} PCIe link: {link} is possible, if the slot allows")
+
+
+def slowdown_cause(conditions: Conditions) -> str | None:
+    """The fault or the setting that holds the GPU back, if the driver shows one."""
+    return _reported(_FAULTS, conditions) or _setting(conditions)
+
+
+def _reported(causes: dict[str, str], conditions: Conditions) -> str | None:
+    return next((text for name, text in causes.items() if name in conditions.slowdowns), None)
+
+
+def _setting(conditions: Conditions) -> str | None:
+    setting = None if "power_cap" in conditions.slowdowns else _reported(_SETTINGS, conditions)
+    # The driver is asked once, and between two bursts it may not show that the limit was reached.
+    return setting or _lowered_power(conditions)
+
+
+def _lowered_power(conditions: Conditions) -> str | None:
+    limit_w, default_w = conditions.power_limit_w, conditions.default_power_limit_w
+    if limit_w and default_w and round(limit_w) < round(default_w):
+        return f"a power limit lowered to {limit_w:.0f} of {default_w:.0f} W"
+    return None
 
 
 class Band(NamedTuple):
@@ -31,7 +164,7 @@ class Family:
     bands: tuple[tuple[Callable[[Gpu], bool], Band], ...] = ()
     # What to say of a figure under its band.
     shortfall: str = "below the limit at the measured clock"
-    check: Callable[[Gpu, Measurement, Conditions], causes.Judgement] = causes.check_nothing
+    check: Callable[[Gpu, Measurement, Conditions], Judgement] = check_nothing
     # Whether the work is done inside the SMs, so that an amount per clock per SM makes sense.
     is_per_sm: bool = True
     # How much worse than its group's median a figure may be. Sound GPUs of one model differ by 5%
@@ -74,7 +207,7 @@ _DRAM = Family(
     find_limits=limits.dram_limits,
     bands=((_is_full_hopper_module, Band(healthy=0.88, low=0.80)), *_OTHER_DRAM),
     shortfall="below the memory's pin rate",
-    check=causes.check_memory_clock,
+    check=check_memory_clock,
     is_per_sm=False,
 )
 _FMA = Family(
@@ -82,7 +215,7 @@ _FMA = Family(
     unit="TFLOP/s",
     find_limits=limits.arithmetic_limits,
     bands=((_is_hopper, Band(healthy=0.95, low=0.90)), _OTHER_SMS),
-    check=causes.check_sm_clock,
+    check=check_sm_clock,
 )
 _TENSOR = replace(
     _FMA,
@@ -122,7 +255,7 @@ FAMILIES: Mapping[str, Family] = {
         bands=((_any_gpu, Band(healthy=0.60)),),
         shortfall="well below the PCIe link's rate: look at the host's memory, the NUMA placement "
         "and any switch in between",
-        check=causes.check_pcie_link,
+        check=check_pcie_link,
     ),
     "peer": replace(
         _COPY,

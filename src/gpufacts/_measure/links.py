@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.measurement import Measurement
-from gpufacts._measure.compiler import CudaKernel
-from gpufacts._measure.errors import SkippedError
-from gpufacts._measure.kernel_load import EventTimedLoad, KernelLoad
+from gpufacts._measure.compiler import CudaKernel, SkippedError
 from gpufacts._measure.memory import MIB, Block, Stream
-from gpufacts._measure.recipe import START_ALLOWANCE, LoadRecipe
+from gpufacts._measure.recipe import START_ALLOWANCE, EventTimedLoad, KernelLoad, LoadRecipe
 from gpufacts._measure.session import Session, session_for
 from gpufacts._measure.timing import Effort, Sample
 from gpufacts._render.text import size_text

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpufacts._core.gpu import Gpu
-from gpufacts._measure.compiler import CudaKernel
-from gpufacts._measure.errors import SkippedError
-from gpufacts._measure.kernel_load import KernelLoad
-from gpufacts._measure.recipe import LoadRecipe
+from gpufacts._measure.compiler import CudaKernel, SkippedError
+from gpufacts._measure.recipe import KernelLoad, LoadRecipe
 from gpufacts._measure.session import Session
 from gpufacts._render.text import size_text
 

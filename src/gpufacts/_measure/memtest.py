@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.measurement import Measurement, MemoryTest, WrongWord
-from gpufacts._measure.causes import HEALTHY, Judgement
-from gpufacts._measure.compiler import CudaKernel
-from gpufacts._measure.errors import FailedError, SkippedError
+from gpufacts._measure.compiler import CudaKernel, FailedError, SkippedError
+from gpufacts._measure.families import HEALTHY, Judgement
 from gpufacts._measure.limits import is_integrated
 from gpufacts._measure.memory import GIB, MIB, VECTOR_BYTES, l2_bytes
 from gpufacts._measure.recipe import Recipe

@@ -1,17 +1,16 @@
 """What `measure_ceilings` returns."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, ClassVar
 
 from gpufacts._core.files import StrPath, check_outputs
-from gpufacts._core.findings import HealthFinding
+from gpufacts._core.findings import Finding
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.measurement import FAILING_VERDICTS
 from gpufacts._machine.api import save_snapshot
 from gpufacts._machine.result import Machine
-from gpufacts._machine.snapshot.write import is_folder, snapshot_json
+from gpufacts._machine.snapshot.write import is_folder
+from gpufacts._render.result import views_in
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -21,7 +20,13 @@ class MeasuredMachine(Machine):
     It goes wherever a `Machine` does, and prints as `gpufacts measure` does.
     """
 
-    formats: ClassVar[tuple[str, ...]] = ("json", "png", "svg", "pdf")
+    _views = views_in(
+        "gpufacts",
+        text="_measure.views.text:measurements_text",
+        picture="_measure.views.plot:measurements_picture",
+        data="_machine.snapshot.write:snapshot_json",
+        snapshot="_machine.snapshot.write:snapshot_text",
+    )
 
     @classmethod
     def of(cls, machine: Machine) -> "MeasuredMachine":
@@ -42,42 +47,28 @@ class MeasuredMachine(Machine):
         return has_fault or not verdicts.isdisjoint(FAILING_VERDICTS)
 
     @property
-    def machine_faults(self) -> tuple[HealthFinding, ...]:
+    def machine_faults(self) -> tuple[Finding, ...]:
         """What the passive checks found wrong with the machine as a whole, such as a lost GPU."""
         return tuple(fault for fault in self.health.faults if not (fault.uuid or fault.pci_address))
 
-    def faults_of(self, gpu: Gpu) -> tuple[HealthFinding, ...]:
+    def faults_of(self, gpu: Gpu) -> tuple[Finding, ...]:
         """What the passive checks found wrong with this GPU."""
         # A MIG slice shares its parent's faults.
         identifiers = {gpu.uuid, gpu.parent and gpu.parent.uuid, gpu.pci_address} - {None}
         faults = self.health.faults
         return tuple(fault for fault in faults if (fault.uuid or fault.pci_address) in identifiers)
 
-    def __str__(self) -> str:
-        from gpufacts._measure.views.text import measurements_text
-
-        return measurements_text(self)
-
     def __repr__(self) -> str:
         measured = len(self.measured_gpus)
         return f"MeasuredMachine({self.hostname!r}, {measured} measured, failed={self.failed})"
 
-    def to_dict(self) -> dict[str, Any]:
-        """The snapshot, as `gpufacts measure --json` prints it."""
-        return snapshot_json(self)
-
-    def save(self, path: StrPath, **options: Any) -> None:
+    def save(self, path: StrPath) -> None:
         """Write the snapshot, or draw a .png, .svg or .pdf. In a folder/, the host names it."""
         if is_snapshot_path(path):
             check_outputs([] if is_folder(path) else [path], self._inputs())
             save_snapshot(self, path)
         else:
-            super().save(path, **options)
-
-    def _content(self, form: str) -> str | bytes | Iterable[str]:
-        from gpufacts._measure.views.plot import measurements_picture
-
-        return measurements_picture(self, form)
+            super().save(path)
 
 
 def is_snapshot_path(path: StrPath) -> bool:

@@ -1,14 +1,16 @@
-"""What NVML reports of a GPU under load. It only reads, and what it cannot read is None."""
+"""The clocks, power, temperature and PCIe link of a GPU while it is measured."""
 
 import os
 import sys
+from pathlib import Path
 
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.measurement import Conditions
-from gpufacts._machine.probe.nvml_library import NvmlDevice
+from gpufacts._core.pcie import pcie_gbs, pcie_generation
+from gpufacts._machine.probe.nvml import NvmlDevice
+from gpufacts._machine.probe.replies import system_path
 from gpufacts._machine.probe.sysfs import is_wsl
 from gpufacts._machine.state import ClockReason
-from gpufacts._measure.pcie import slowest_uplink_gbs
 
 # The bits of nvmlClocksEventReasons. Recent drivers no longer set the one for a clock setting.
 _SLOWDOWNS = {
@@ -28,6 +30,26 @@ BUSY_PERCENT = 10
 _GPU_SENSOR, _MEMORY_CLOCK = 0, 2
 _WDDM, _MCDM = 0, 2
 _CORRECTED, _UNCORRECTED, _SINCE_DRIVER_LOAD = 0, 1, 0
+
+
+def slowest_uplink_gbs(pci_address: str) -> float | None:
+    """The best rate of the slowest link above the GPU's own. None if it is behind no switch."""
+    gpu = Path(system_path(f"sys/bus/pci/devices/{pci_address}")).resolve()
+    # From the CPU down, these are the root port, then each switch's upstream and downstream port.
+    ports = [folder for folder in reversed(gpu.parents) if (folder / "max_link_speed").exists()]
+    try:
+        # The last port leads to the GPU. The others pair up as the two ends of a link.
+        links = zip(ports[:-1:2], ports[1::2], strict=True)
+        return min(map(_link_gbs, links)) or None
+    except (OSError, ValueError):
+        return None
+
+
+def _link_gbs(ends: tuple[Path, Path]) -> float:
+    """The best rate that both ends allow, or 0 if a speed is not known."""
+    generation = min(pcie_generation((end / "max_link_speed").read_text()) or 0 for end in ends)
+    lanes = min(int((end / "max_link_width").read_text()) for end in ends)
+    return pcie_gbs(generation, lanes)
 
 
 class Telemetry:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gpufacts._core.measurement import Conditions, Measurement
-from gpufacts._measure.errors import FailedError
+from gpufacts._measure.compiler import FailedError
 from gpufacts._measure.limits import PER_SECOND
 from gpufacts._measure.telemetry import Telemetry
 

@@ -17,8 +17,16 @@ from gpufacts._core.measurement import (
 )
 from gpufacts._machine.result import Link
 from gpufacts._measure.benchmarks import BENCHMARKS
-from gpufacts._measure.causes import HEALTHY, Judgement, check_memory_clock, slowdown_cause
-from gpufacts._measure.families import LOW_WITH_NO_PEER_MARK, Band, Family, family_of
+from gpufacts._measure.families import (
+    HEALTHY,
+    LOW_WITH_NO_PEER_MARK,
+    Band,
+    Family,
+    Judgement,
+    check_memory_clock,
+    family_of,
+    slowdown_cause,
+)
 from gpufacts._measure.limits import PER_SECOND, is_integrated, is_slice, no_limits
 from gpufacts._measure.telemetry import BUSY_PERCENT
 

@@ -6,8 +6,13 @@ from dataclasses import replace
 
 from gpufacts._core.architecture import WARP_SIZE
 from gpufacts._core.errors import InputError, UnknownFigureError
-from gpufacts._occupancy.clusters import resident_clusters
-from gpufacts._occupancy.fit import MAX_BARRIERS_PER_BLOCK, most_shared_bytes, refit, round_up
+from gpufacts._occupancy.fit import (
+    MAX_BARRIERS_PER_BLOCK,
+    most_shared_bytes,
+    refit,
+    resident_clusters,
+    round_up,
+)
 from gpufacts._occupancy.result import (
     Budget,
     Clusters,
@@ -205,3 +210,7 @@ def _waves(grid_blocks: int, blocks_per_wave: int) -> Waves:
         tail_blocks=tail_blocks,
         efficiency=grid_blocks / round_up(grid_blocks, blocks_per_wave),
     )
+
+
+def advice_on(launch: Occupancy | LaunchAdvice) -> LaunchAdvice:
+    return launch if isinstance(launch, LaunchAdvice) else advise(launch)

@@ -1,18 +1,18 @@
 """The occupancy of a launch shape, and advice on it."""
 
+import operator
+import re
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from typing import Any, overload
 
 from gpufacts._catalog.lookup import lookup
-from gpufacts._core.architecture import WARP_SIZE
+from gpufacts._core.architecture import WARP_SIZE, unrounded_shared_bytes
 from gpufacts._core.errors import AmbiguousGpuError, InputError, UnknownFigureError
 from gpufacts._core.gpu import Gpu
-from gpufacts._machine.find import GpuSpecs, find_gpus
 from gpufacts._occupancy.advice import advise, with_best_block_size
-from gpufacts._occupancy.arguments import parse_bytes, whole_number
-from gpufacts._occupancy.clusters import needs_cluster_opt_in
-from gpufacts._occupancy.fit import fit
+from gpufacts._occupancy.fit import fit, needs_cluster_opt_in
 from gpufacts._occupancy.result import (
     BlockResources,
     KernelOccupancy,
@@ -20,8 +20,50 @@ from gpufacts._occupancy.result import (
     Occupancy,
     OccupancyTable,
 )
+from gpufacts._resolve.find import GpuSpecs, find_gpus
+
+_SIZE = re.compile(
+    r"(?P<number>\d{1,3}(?:[,_]\d{3}){1,4}|\d{1,15}(?:\.\d{1,12})?) *"
+    r"(?:(?P<nsight>[km])byte|(?P<binary>[km])(?:i?b)?|b|bytes?)?(?:/block)?"
+)
+_LARGEST = 2**62
+_POWERS = {"k": 1, "m": 2}
 
 _MOST_GRID_BLOCKS = (2**31 - 1) * 65535**2
+
+
+def parse_bytes(size: int | str) -> int:
+    """49152 from 49152, "49,152", "48K", "48 KB", "48KiB" or Nsight Compute's "49.15 Kbyte"."""
+    if not isinstance(size, str):
+        return whole_number(size, "shared memory in bytes", least=0)
+    match = _SIZE.fullmatch(size.strip().lower())
+    unit = match and (match["nsight"] or match["binary"])
+    # 49.152 and 1,500K mean one thing in English and another in German.
+    if not match or ("," if unit else ".") in match["number"]:
+        raise InputError(f"Cannot read {size!r} as a size. Write it as 49152, 48K, 48KiB or 47.5K.")
+    number, power = Decimal(match["number"].replace(",", "")), _POWERS.get(unit or "", 0)
+    if match["nsight"]:
+        # Nsight Compute rounds to two decimals.
+        return int(unrounded_shared_bytes(float(number * 1000**power), 1000**power / 200))
+    # CUDA's documents, like its users, mean 1024 bytes by KB.
+    exact = number * 1024**power
+    if exact % 1:
+        raise InputError(
+            f"{size!r} is {exact:,.0f} B if a K is 1024 B, and {number * 1000**power:,.0f} B if it "
+            "is 1000 B, as in Nsight Compute's Kbyte. Give the bytes, or a size such as 48K."
+        )
+    return int(exact)
+
+
+def whole_number(value: Any, what: str, *, least: int, most: int = _LARGEST) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = int(value) if isinstance(value, float) and value.is_integer() else least - 1
+    if least <= number <= most:
+        return number
+    upper = f" to {most:,}" if most != _LARGEST or number > most else " up"
+    raise InputError(f"Give {what} as a whole number from {least}{upper}, not {value!r}.")
 
 
 def occupancy(

@@ -1,10 +1,7 @@
 """The occupancy of every kernel in a compiler's log."""
 
 import os
-import re
-import shutil
-import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from operator import attrgetter
@@ -14,13 +11,14 @@ from gpufacts._core.errors import InputError, UnknownFigureError, UnknownGpuErro
 from gpufacts._core.files import StrPath, read_text
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.target import Target
-from gpufacts._machine.find import GpuSpecs, find_gpu
 from gpufacts._occupancy.advice import with_best_block_size
 from gpufacts._occupancy.api import kinds_of_gpu, occupancy
 from gpufacts._occupancy.fit import fit
 from gpufacts._occupancy.ptxas import CompiledKernel, parse_build_log
 from gpufacts._occupancy.result import KernelOccupancy, Occupancy, OccupancyTable
-from gpufacts._targets.rules import machine_code_runs_on
+from gpufacts._render.kernel_names import demangled
+from gpufacts._resolve.find import GpuSpecs, find_gpu
+from gpufacts._targets.plan import machine_code_runs_on
 
 _LIMIT_MB = 200
 _HOPPER = (9, 0)
@@ -48,7 +46,7 @@ def log_occupancy(
     """
     source = "Standard input" if log == "-" else str(log)
     parsed = parse_build_log(read_text(log, limit_mb=_LIMIT_MB), source)
-    names = _demangled(entry.name for entry in parsed.kernels)
+    names = demangled(entry.name for entry in parsed.kernels)
     entries = _matching(parsed.kernels, names, kernel)
     notes = list(parsed.notes)
     if gpu is None and any(entry.target is None for entry in entries):
@@ -97,17 +95,6 @@ def log_occupancy(
         detailed=bool(kernel) or len(rows) == 1,
         source=os.fspath(log),
     )
-
-
-def _demangled(names: Iterable[str]) -> dict[str, str]:
-    """C++ names as written in the source, where c++filt is installed."""
-    mangled = sorted({name for name in names if re.fullmatch(r"_Z\w+", name, re.ASCII)})
-    program = shutil.which("c++filt")
-    if not mangled or not program:
-        return {}
-    reply = subprocess.run([program], input="\n".join(mangled), capture_output=True, text=True)
-    lines = reply.stdout.splitlines()
-    return dict(zip(mangled, lines, strict=True)) if len(lines) == len(mangled) else {}
 
 
 def _matching(

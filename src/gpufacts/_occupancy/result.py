@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Literal, NamedTuple
 
 from gpufacts._core.architecture import WARP_SIZE
-from gpufacts._core.errors import InputError
+from gpufacts._core.estimate import Estimate, at_most, between
 from gpufacts._core.gpu import Gpu
-from gpufacts._core.jsonform import json_document
 from gpufacts._occupancy.ptxas import CompiledKernel
-from gpufacts._render.figures import PICTURE_FORMATS
-from gpufacts._render.result import Result
+from gpufacts._render.result import Result, views_in
+
+_UNEVEN_GPCS = "cards of one product divide their SMs among GPCs differently"
 
 
 class BlockResources(NamedTuple):
@@ -37,7 +37,12 @@ class BlockResources(NamedTuple):
 class Occupancy(Result):
     """The blocks of one kernel that an SM holds at once. With none, `reason` says why."""
 
-    formats: ClassVar[tuple[str, ...]] = ("json", *PICTURE_FORMATS)
+    _views = views_in(
+        "gpufacts._occupancy.views",
+        text="text:launch_text",
+        data="data:launch_json",
+        picture="plot:launch_picture",
+    )
 
     gpu: Gpu
     # What one block asks for.
@@ -87,6 +92,12 @@ class Occupancy(Result):
         over_default = self.kernel.shared_bytes > int(self.gpu.require("shared_bytes_per_block"))
         return over_default and self.blocks_by_resource["shared_memory"] != 0
 
+    def estimate(self, figure: Literal["blocks_per_sm", "warps_per_sm", "occupancy"]) -> Estimate:
+        """Return a figure, as an upper bound where `is_upper_bound` is set."""
+        unknown = " and ".join(self.kernel.unknown)
+        reason = f"the log does not give its {unknown}" if self.is_upper_bound else None
+        return at_most(getattr(self, figure), reason)
+
     def __repr__(self) -> str:
         sign = "<=" if self.is_upper_bound else "="
         return (
@@ -94,20 +105,6 @@ class Occupancy(Result):
             f"warps_per_sm{sign}{self.warps_per_sm}, occupancy{sign}{self.occupancy:.4g}, "
             f"limited_by={self.limited_by}, reason={self.reason!r})"
         )
-
-    def __str__(self) -> str:
-        return str(self._advice())
-
-    def to_dict(self) -> dict[str, Any]:
-        return self._advice().to_dict()
-
-    def _content(self, form: str) -> str | bytes | Iterable[str]:
-        return self._advice()._content(form)
-
-    def _advice(self) -> "LaunchAdvice":
-        from gpufacts._occupancy.advice import advise
-
-        return advise(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,12 +169,22 @@ class Clusters:
     fewest_waves: int | None = None
     most_waves: int | None = None
 
+    @property
+    def resident(self) -> Estimate | None:
+        """The clusters that the whole GPU holds at once."""
+        return between(self.fewest_resident, self.most_resident, _UNEVEN_GPCS)
+
+    @property
+    def waves(self) -> Estimate | None:
+        """The rounds that the grid takes."""
+        return between(self.fewest_waves, self.most_waves, _UNEVEN_GPCS)
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class LaunchAdvice(Result):
     """An occupancy, with what would raise it and what it leaves to spare."""
 
-    formats: ClassVar[tuple[str, ...]] = Occupancy.formats
+    _views = Occupancy._views
 
     occupancy: Occupancy
     # Alternatives, each the smallest of its kind that gains a block.
@@ -197,21 +204,6 @@ class LaunchAdvice(Result):
     def __repr__(self) -> str:
         return f"LaunchAdvice({self.occupancy!r}, {len(self.changes)} changes)"
 
-    def __str__(self) -> str:
-        from gpufacts._occupancy.views.text import advice_text
-
-        return advice_text(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        from gpufacts._occupancy.views.data import advice_json
-
-        return json_document(advice_json(self))
-
-    def _content(self, form: str) -> str | bytes | Iterable[str]:
-        from gpufacts._occupancy.views.plot import occupancy_picture
-
-        return super()._content(form) if form == "json" else occupancy_picture(self.occupancy, form)
-
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class KernelOccupancy:
@@ -228,7 +220,12 @@ class KernelOccupancy:
 class OccupancyTable(Result):
     """The occupancy of a build log's kernels, or of one launch on several architectures."""
 
-    formats: ClassVar[tuple[str, ...]] = Occupancy.formats
+    _views = views_in(
+        "gpufacts._occupancy.views",
+        text="text:table_text",
+        data="data:table_json",
+        picture="plot:table_picture",
+    )
 
     kernels: tuple[KernelOccupancy, ...]
     # Which kernels or GPUs were left out, and why.
@@ -238,32 +235,10 @@ class OccupancyTable(Result):
     # The log's path, or None.
     source: str | None = field(default=None, compare=False)
     # Advice is worked out when it is shown, since a log can have tens of thousands of kernels.
-    _advise: Callable[[Occupancy], LaunchAdvice] = field(default=Occupancy._advice, compare=False)
+    _advise: Callable[[Occupancy], LaunchAdvice] | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return f"OccupancyTable({len(self.kernels):,} kernels)"
-
-    def __str__(self) -> str:
-        from gpufacts._occupancy.views.text import table_text
-
-        return table_text(self, self._advise)
-
-    def to_dict(self) -> dict[str, Any]:
-        from gpufacts._occupancy.views.data import table_json
-
-        return table_json(self, self._advise)
-
-    def _content(self, form: str) -> str | bytes | Iterable[str]:
-        from gpufacts._occupancy.views.plot import occupancy_picture
-
-        if form == "json":
-            return super()._content(form)
-        if len(self.kernels) > 1:
-            raise InputError(
-                f"A plot shows one kernel on one GPU, and there are {len(self.kernels):,}. "
-                "Choose the kernel, and name one GPU."
-            )
-        return occupancy_picture(self.kernels[0].occupancy, form, self.kernels[0].name)
 
     def _inputs(self) -> Iterable[object]:
         return (self.source,)

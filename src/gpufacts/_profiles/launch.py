@@ -4,10 +4,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gpufacts._core.estimate import Accuracy
+from gpufacts._core.estimate import Accuracy, Estimate
 from gpufacts._core.frozen import FrozenMap, empty_map
+from gpufacts._core.gpu import Gpu
 from gpufacts._render.kernel_names import short_names
 from gpufacts._render.text import some_of
+
+# L2 can hold much of an operator's data up to this many times its size: some was left there by
+# the operator before, and some is not yet written back at the end. On a V100, an operator on
+# twice L2's size seems to run at 127% of the DRAM roof.
+_CACHED_L2_SIZES = 3
+# One that mostly reads leaves nothing to write back.
+_CACHED_L2_SIZES_IF_READ = 2
+# This stands in for an unknown L2 size. The largest are about this size.
+_LARGEST_L2_BYTES = 128 * 2**20
 
 # Where bytes come from: the user, the hardware's counters, or the sizes of an operator's
 # arguments, which give the least traffic that it needs.
@@ -34,6 +44,16 @@ _MAPPINGS = ("flops", "bytes", "transactions", *TIME_AVERAGED_BY_KEY)
 _NAMED = 3
 
 
+def l2_bytes_to_hold(bytes_per_launch: float, *, mostly_reads: bool = False) -> float:
+    """Give the size of L2 from which this data's size no longer tells its DRAM traffic."""
+    return bytes_per_launch / (_CACHED_L2_SIZES_IF_READ if mostly_reads else _CACHED_L2_SIZES)
+
+
+def most_l2_bytes(gpu: Gpu | None) -> int:
+    sizes = [member.l2_bytes or _LARGEST_L2_BYTES for member in gpu.members] if gpu else []
+    return max(sizes, default=_LARGEST_L2_BYTES)
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Launch:
     """One launch of a kernel, or the average of `count` like launches.
@@ -56,6 +76,12 @@ class Launch:
     flops_accuracy: Accuracy = "exact"
     # Why the work is missing or only a limit, as a clause: "its weights are not recorded".
     uncounted_reason: str | None = None
+    # Whether `flops` is empty because the kernel has too little arithmetic for that to bound it.
+    has_negligible_flops: bool = False
+    # Whether an upper bound on its work can be many times too high.
+    has_loose_bounds: bool = False
+    # Whether it ran outside the steps that its profile marks.
+    is_outside_steps: bool = False
     # Whether the tensor cores worked, counted or not.
     used_tensor_cores: bool | None = None
     # Bytes moved at "l1", "l2" and "dram". L1 bytes leave shared memory out.
@@ -68,8 +94,9 @@ class Launch:
     l1_lacks_bulk_copies: bool = False
     # Whether `bytes` was given, counted by the hardware, or is the least that the shapes need.
     bytes_source: BytesSource = "given"
-    # For bytes from shapes: whether nearly all are read, as a decode step reads its weights.
-    mostly_reads: bool = False
+    # From this size of L2 on, so much of a launch's data may stay there that `bytes` does not give
+    # its DRAM traffic. None where `bytes` is that traffic itself.
+    l2_bytes_to_hold: float | None = None
     # 32-byte transactions at each level. L1's are those of loads and stores, without bulk copies,
     # and count a shared-memory wavefront as four.
     transactions: Mapping[str, float] = field(default_factory=empty_map)
@@ -114,6 +141,8 @@ class Launch:
     shared_bytes_per_block: int | None = None
     # The cluster size; None for a launch without clusters.
     blocks_per_cluster: int | None = None
+    # The reader's own record of it, which a roofline hands back in `RooflineKernel.counts`.
+    origin: object = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         # A caller's dict or list is copied, so that the record can be hashed and cannot change.
@@ -123,6 +152,17 @@ class Launch:
         if type(ranges := self.nvtx_ranges) is not tuple:
             names = (ranges,) if isinstance(ranges, str) else tuple(ranges)
             object.__setattr__(self, "nvtx_ranges", names)
+
+    def bytes_at(self, level: str) -> Estimate | None:
+        """Return the bytes moved at one level, or what is known of them."""
+        if (moved := self.bytes.get(level)) is None:
+            return None
+        if level == "l1" and self.l1_lacks_bulk_copies:
+            return Estimate(moved, "lower_limit", "bulk copies (TMA) were not counted")
+        if self.bytes_accuracy == "exact":
+            return Estimate(moved)
+        most = self.bytes_spread and moved * self.bytes_spread
+        return Estimate(moved, self.bytes_accuracy, self.uncounted_reason, most)
 
     @property
     def busiest_pipe(self) -> str | None:
@@ -146,6 +186,17 @@ class Profile:
     notes: tuple[str, ...] = ()
     # How counters were interpreted. A terminal shows these only on request.
     counter_notes: tuple[str, ...] = ()
+    # What a launch stands for. A trace's "operator" may be several kernels.
+    row_name: str = "kernel"
+    # The memory levels whose traffic this kind of input can give.
+    levels: tuple[str, ...] = LEVELS
+    # How many steps the launches add up to, over all ranks.
+    steps: int = 1
+    # Whether the input marks its steps. If not, a "step" is the whole of one rank's recording.
+    marks_steps: bool = False
+    # Whether a share above 100% of a rated roof is left out. The user can check counts that were
+    # typed or measured, but not those of a formula.
+    withholds_impossible_shares: bool = False
 
 
 def some_kernels(names: Iterable[str]) -> str:

@@ -9,7 +9,6 @@ from gpufacts._render.text import printable
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PICTURE_FORMATS = ("png", "svg", "pdf")
 # Okabe and Ito's colour-blind-safe set, less its yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 # Each colour that pictures and pages share, on white and in a page's dark theme.
@@ -87,7 +86,7 @@ def spelled(text: str) -> str:
 
 
 def figure_bytes(figure: "Figure", form: str) -> bytes:
-    """A figure as the content of a file in one of PICTURE_FORMATS."""
+    """Render a figure as the content of a PNG, SVG or PDF file."""
     from matplotlib import rc_context
 
     image = io.BytesIO()

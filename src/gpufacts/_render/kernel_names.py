@@ -98,7 +98,7 @@ def short_names(
     and in `among` any more that they must not be taken for.
     """
     names = dict.fromkeys(names)
-    texts = {name: _demangled(printable(name)) for name in names | dict.fromkeys(among)}
+    texts = {name: _roughly_demangled(printable(name)) for name in names | dict.fromkeys(among)}
     parsed = {name: _parse(text) for name, text in texts.items()}
     wanted = {parsed[name].title for name in names}
     titles = {name: form.title for name, form in parsed.items() if form.title in wanted}
@@ -117,7 +117,21 @@ def short_names(
     return _numbered(short, width)
 
 
-def _demangled(name: str) -> str:
+def demangled(names: Iterable[str]) -> dict[str, str]:
+    """C++ names as written in the source, where c++filt is installed."""
+    import shutil
+    import subprocess
+
+    mangled = sorted({name for name in names if re.fullmatch(r"_Z\w+", name, re.ASCII)})
+    program = shutil.which("c++filt")
+    if not mangled or not program:
+        return {}
+    reply = subprocess.run([program], input="\n".join(mangled), capture_output=True, text=True)
+    lines = reply.stdout.splitlines()
+    return dict(zip(mangled, lines, strict=True)) if len(lines) == len(mangled) else {}
+
+
+def _roughly_demangled(name: str) -> str:
     """A rough C++ form of a mangled name. Profilers leave very long names mangled."""
     if not name.startswith("_Z"):
         return name

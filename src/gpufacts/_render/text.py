@@ -1,18 +1,22 @@
-"""Plain text for a terminal or a pipe. A table never cuts a figure short."""
+"""Figures, lists and paragraphs as text for a terminal or a page."""
 
-import csv
-import io
 import math
 import re
 import shutil
 import textwrap
-from collections.abc import Collection, Iterable, Sequence
-from unicodedata import east_asian_width
+from collections.abc import Callable, Iterable
+from itertools import groupby
+
+from gpufacts._core.estimate import Estimate
 
 UNKNOWN = "?"
-_GAP = "  "
-_NARROWEST_TEXT = 14
 _TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9))
+AT_MOST = "<"
+_BOUND_PREFIXES = {
+    "exact": ("", ""),
+    "lower_limit": (">", "at least "),
+    "upper_limit": (AT_MOST, "at most "),
+}
 _COMMAND = re.compile(r'`[^`]{1,60}`|pip install "\S+"')
 
 
@@ -55,11 +59,35 @@ def three_digits(value: float | None) -> str:
     return number(value, 3)
 
 
+def format_estimate(
+    estimate: Estimate | None, show: Callable[[float], str] = three_digits, *, words: bool = False
+) -> str:
+    """Print a figure or its bound: ">5" in a table, or with `words`, "at least 5"."""
+    if estimate is None:
+        return UNKNOWN
+    if estimate.upper is not None:
+        low, high = show(estimate.value), show(estimate.upper)
+        if words:
+            return high if low == high else f"{low} to {high}"
+        # A unit that both ends share is written once, as in 50-75%.
+        unit = high.lstrip("0123456789.,")
+        return high if low == high else f"{low.removesuffix(unit)}-{high}"
+    sign, phrase = _BOUND_PREFIXES[estimate.accuracy]
+    return (phrase if words else sign) + show(estimate.value)
+
+
 def size_text(size: float) -> str:
     """A number of bytes, in KiB, MiB or GiB."""
     units = ((2**30, "GiB"), (2**20, "MiB"))
     scale, unit = next((pair for pair in units if size >= pair[0]), (2**10, "KiB"))
     return f"{size / scale:.4g} {unit}"
+
+
+def decimal_size(size: float) -> str:
+    """A number of bytes in kB, MB or GB, to stand beside a bandwidth in GB/s."""
+    units = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
+    scale, unit = next((pair for pair in units if size >= pair[0]), (1, "B"))
+    return f"{three_digits(size / scale)} {unit}"
 
 
 def plural(count: int, noun: str) -> str:
@@ -84,6 +112,13 @@ def some_of(names: Iterable[object], most: int = 3) -> str:
     if len(words) > most + 1:
         words[most:] = [f"{len(words) - most:,} more"]
     return in_words(words)
+
+
+def number_ranges(numbers: Iterable[int], prefix: str = "") -> str:
+    """List numbers with their runs folded, as in "1, 2, 5 to 9"."""
+    runs = groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0])
+    names = ([f"{prefix}{number}" for _, number in run] for _, run in runs)
+    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 3 else ", ".join(run) for run in names)
 
 
 def sections(blocks: Iterable[str | None]) -> str:
@@ -115,84 +150,3 @@ def paragraph(text: str, *, first: str = "", rest: str | None = None) -> str:
         break_long_words=False,
         break_on_hyphens=False,
     ).replace("\0", " ")
-
-
-def table(
-    header: Sequence[str] | None,
-    rows: Iterable[Sequence[object]],
-    *,
-    right: Collection[int] = (),
-    wrap: Collection[int] = (),
-) -> str:
-    """Aligned columns. Those in `right` align right; those in `wrap` fold to fit the terminal.
-
-    A newline in a heading starts another line. A row of one cell is a sub-heading.
-    """
-    body = [[printable(cell) for cell in row] for row in rows]
-    headings = [[printable(line) for line in text.split("\n")] for text in header or ()]
-    widths = [max(map(len, lines)) for lines in headings]
-    for row in body:
-        if len(row) > 1 or len(headings) == 1:
-            widths += [0] * (len(row) - len(widths))
-            widths[: len(row)] = map(max, widths, (len(cell) + _overhang(cell) for cell in row))
-    _narrow(widths, [column for column in wrap if column < len(widths)])
-
-    def lines_of(cells: Sequence[Sequence[str]]) -> Iterable[str]:
-        for line in range(max(map(len, cells))):
-            texts = (cell[line] if line < len(cell) else "" for cell in cells)
-            yield _GAP.join(
-                (text.rjust if column in right else text.ljust)(widths[column] - _overhang(text))
-                for column, text in enumerate(texts)
-            ).rstrip()
-
-    lines: list[str] = []
-    if headings:
-        lines += lines_of([_folded(cell, w) for cell, w in zip(headings, widths, strict=False)])
-        lines.append(_GAP.join("-" * width for width in widths))
-    for row in body:
-        if len(row) == 1 and len(widths) != 1:
-            lines.append(row[0])
-        else:
-            lines += lines_of([_folded([cell], w) for cell, w in zip(row, widths, strict=False)])
-    return "\n".join(lines)
-
-
-def _overhang(text: str) -> int:
-    """East Asian characters take two columns each."""
-    return 0 if text.isascii() else sum(east_asian_width(char) in "WF" for char in text)
-
-
-def _narrow(widths: list[int], foldable: Sequence[int]) -> None:
-    excess = sum(widths) + len(_GAP) * (len(widths) - 1) - terminal_width()
-    while excess > 0 and foldable:
-        widest = max(foldable, key=widths.__getitem__)
-        step = min(max(excess // 2 // len(foldable), 1), widths[widest] - _NARROWEST_TEXT)
-        if step <= 0:
-            return
-        widths[widest] -= step
-        excess -= step
-
-
-def _folded(lines: Sequence[str], width: int) -> list[str]:
-    return [
-        part
-        for line in lines
-        for part in ([line] if len(line) <= width else textwrap.wrap(line, width))
-    ]
-
-
-def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """CSV with empty cells for the unknown, in which no text is a spreadsheet formula."""
-    out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerows([_csv_cell(cell) for cell in row] for row in (header, *rows))
-    return out.getvalue()
-
-
-def _csv_cell(cell: object) -> object:
-    if isinstance(cell, float) and not math.isfinite(cell):
-        return None
-    if isinstance(cell, str):
-        text = printable(cell)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-    return cell

@@ -1,10 +1,18 @@
-"""One next step for a kernel, from its verdict and its counters."""
+"""What to do next about a kernel, and why one may be above its roof."""
 
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpufacts._core.architecture import FIRST_WITH_SPARSITY
+from gpufacts._core.errors import InputError, UnknownFigureError
 from gpufacts._core.estimate import divided, ratio
-from gpufacts._profiles.launch import LEVELS, Launch
-from gpufacts._roofline.above_roof import why_above
-from gpufacts._roofline.occupancy import theoretical_occupancy
-from gpufacts._roofline.roofs import ISSUE, RoofFinder, roof_name
+from gpufacts._core.gpu import Gpu
+from gpufacts._core.utilisation import BOOST_HEADROOM
+from gpufacts._profiles.launch import LEVELS, Launch, l2_bytes_to_hold, most_l2_bytes
+from gpufacts._roofline.roofs import ISSUE, MEMORY_ROOFS, Roof, RoofFinder, roof_name
 from gpufacts._roofline.verdict import (
     BUSY,
     COMPUTE,
@@ -18,7 +26,19 @@ from gpufacts._roofline.verdict import (
     absent_roofs,
     in_the_other_model,
 )
-from gpufacts._roofline.work import active_lanes_of, roof_times
+from gpufacts._roofline.work import ABOVE_THE_ROOF, active_lanes_of, roof_times
+
+# Data-centre parts never pass their boost clock, but some rate the tensor cores below it.
+_MOST_TENSOR_CLOCK_GAIN = 1.15
+# One benchmark's result is seldom further than this from what another access pattern reaches.
+_MOST_GAIN_ON_A_BENCHMARK = 1.3
+# The faster unit that work given under each precision may really have run on.
+_FASTER_UNITS = {
+    "fp32": ("tensor_tf32", "it ran as TF32 on the tensor cores"),
+    "fp64": ("tensor_fp64", "it ran on the FP64 tensor cores"),
+    "tensor_fp16": ("tensor_fp16_acc16", "it accumulated in FP16"),
+    "tensor_fp8": ("tensor_fp8_acc16", "it accumulated in FP16"),
+}
 
 # Coalesced, conflict-free 16-byte accesses take 16 transactions or 4 wavefronts. The word size
 # is not in a profile, so only more than that proves a fault.
@@ -88,7 +108,106 @@ _PARTS = {"sm": "the SMs are", MEMORY: "the memory system is"}
 _RESOURCES = {"warps": "block size", "blocks": "block size", "shared_memory": "shared memory"}
 
 
-def why_not_judged(counts: Launch, verdict: RoofVerdict, finder: RoofFinder) -> str | None:
+class ShapeOccupancy(NamedTuple):
+    fraction: float | None
+    # The resources that allow no more blocks, as in `Occupancy.limited_by`.
+    limited_by: tuple[str, ...] = ()
+
+
+def theoretical_occupancy(counts: Launch, finder: RoofFinder) -> ShapeOccupancy:
+    """The profiler's figure wins, since it also knows the kernel's barriers and carve-out."""
+    stated = counts.theoretical_occupancy
+    shape = counts.threads_per_block, counts.registers_per_thread, counts.shared_bytes_per_block
+    if finder.gpu is None or finder.is_projection or None in shape:
+        return ShapeOccupancy(stated)
+    calculated = _of_shape(finder.gpu, *shape)
+    if stated is None or math.isclose(calculated.fraction or 0, stated, abs_tol=0.005):
+        return calculated
+    return ShapeOccupancy(stated)
+
+
+@lru_cache(maxsize=1024)
+def _of_shape(gpu: Gpu, threads: int, registers: int, shared_bytes: int) -> ShapeOccupancy:
+    from gpufacts._occupancy.api import occupancy
+
+    with suppress(UnknownFigureError, InputError):
+        fit = occupancy(gpu, threads=threads, registers=registers, shared_bytes=shared_bytes)
+        # The kernel did run, so a shape that cannot is a sign of a wrong GPU.
+        if fit.blocks_per_sm:
+            return ShapeOccupancy(fit.occupancy, tuple(fit.limited_by))
+    return ShapeOccupancy(None)
+
+
+def why_above(
+    counts: Launch, launches: float, verdict: RoofVerdict, finder: RoofFinder
+) -> str | None:
+    """The causes as a clause, or None for a kernel that is not above its roof."""
+    least, key = verdict.least_time_s, verdict.tightest
+    if finder.is_projection or verdict.judged_by != "counts" or not key:
+        return None
+    least_s = least.value if least else 0.0
+    if verdict.gap == "above_rated_roof":
+        least_s = roof_times(counts, finder, finder.mode)[key].shortest_s
+    share = ratio(least_s, counts.duration_s) or 0
+    if share <= ABOVE_THE_ROOF:
+        return None
+    roof = finder.at(key, counts)
+    causes = list(_causes(counts, launches, roof, share, finder)) if roof else []
+    if not causes and counts.bytes_source == "counters":
+        causes = ["its time and its counts come from replays that differ", "the GPU is another"]
+    elif not causes:
+        wrong = "bytes" if key in MEMORY_ROOFS else "FLOPs, the precision"
+        causes = [f"the {wrong} or the GPU are wrong"]
+        if counts.bytes_source == "given":
+            causes.insert(0, "the timing did not wait for the kernel")
+    return "; or ".join(causes)
+
+
+def _causes(
+    counts: Launch, launches: float, roof: Roof, share: float, finder: RoofFinder
+) -> Iterator[str]:
+    gpu, is_counted = finder.gpu, counts.bytes_source == "counters"
+    if roof.origin in ("measured", "published") and share <= _MOST_GAIN_ON_A_BENCHMARK:
+        yield "that roof is what one benchmark reached, and other code can pass it"
+    if gpu is None:
+        return
+    if roof.key == "dram":
+        needed = l2_bytes_to_hold(counts.bytes.get("dram", 0) / launches)
+        if not is_counted and needed < most_l2_bytes(gpu):
+            yield "much of its data came from L2, which can hold it"
+        return
+
+    is_tensor = roof.key.startswith("tensor_")
+    headroom = 1.0
+    if counts.sm_clock_mhz is None and gpu.segment not in ("datacenter", "embedded"):
+        headroom = BOOST_HEADROOM
+    elif counts.sm_clock_mhz is None and is_tensor and gpu.tensor_clock_mhz:
+        headroom = _MOST_TENSOR_CLOCK_GAIN
+    if share <= headroom and roof.origin == "theoretical" and roof.clock_mhz:
+        yield (
+            f"the GPU boosted past its rated {roof.clock_mhz:.0f} MHz, to "
+            f"{roof.clock_mhz * share:.0f} or more"
+        )
+    # Counters name the unit that did the work, and leave out the zeros that sparsity skips.
+    if is_counted:
+        return
+    unit, cause = _FASTER_UNITS.get(roof.key, ("", ""))
+    faster = finder.at(unit, counts) if unit else None
+    gain = faster.per_second / roof.per_second if faster else 1
+    if gain > 1 and gain >= share / headroom:
+        yield cause
+    has_sparsity = (gpu.compute_capability or (0, 0)) >= FIRST_WITH_SPARSITY
+    # A trace's formulas already leave out what a causal mask hides.
+    may_skip_work = is_tensor and has_sparsity and counts.bytes_source == "given"
+    if may_skip_work and headroom < share <= 2 * headroom:
+        yield "the FLOPs include work that it skipped, as with 2:4 sparsity or a causal mask"
+
+
+def why_not_judged(
+    counts: Launch, launches: float, verdict: RoofVerdict, finder: RoofFinder
+) -> str | None:
+    if verdict.gap == "above_rated_roof":
+        return why_above(counts, launches, verdict, finder)
     if verdict.gap == "no_roof":
         key = absent_roofs(roof_times(counts, finder, finder.mode))[0]
         return f"there is no {roof_name(key)} roof to judge it by"
@@ -97,20 +216,22 @@ def why_not_judged(counts: Launch, verdict: RoofVerdict, finder: RoofFinder) -> 
     return _GAPS[verdict.gap] if verdict.gap else None
 
 
-def advise(counts: Launch, launches: int, verdict: RoofVerdict, finder: RoofFinder) -> str | None:
+def advise(counts: Launch, launches: float, verdict: RoofVerdict, finder: RoofFinder) -> str | None:
     share = None if finder.is_projection else divided(verdict.least_time_s, counts.duration_s)
     if causes := why_above(counts, launches, verdict, finder):
         return f"Above the {roof_name(verdict.tightest or '')} roof: {causes}."
     if verdict.bound == TOO_SHORT:
         return _SHORT_LAUNCH
     if share and share.accuracy == "upper_limit" and share.value < NEAR_THE_ROOF:
-        return "Short of every roof, even at the most work that it can have done."
-    if verdict.gap:
+        return "Well below the roofline, even using the upper bound on its FLOPs and bytes."
+    if share and share.upper and share.value < NEAR_THE_ROOF <= share.upper:
+        return f"It may or may not be near the roof, since {share.reason}."
+    if not verdict.is_judged:
         # A wasteful access pattern or a busy unit shows in the counters, whatever the bound is.
         fault = _access_fault(counts, tightest=MEMORY, reached=0)
         if not (fault or finder.is_projection):
             fault = _busy_part(counts, verdict, finder)
-        return fault or f"Not judged: {why_not_judged(counts, verdict, finder)}."
+        return fault or f"Not judged: {why_not_judged(counts, launches, verdict, finder)}."
     if finder.is_projection:
         return None
     tightest, reached = verdict.tightest or "", share.value if share else 0.0
@@ -166,11 +287,11 @@ def _busy_part(counts: Launch, verdict: RoofVerdict, finder: RoofFinder) -> str 
     return f"{text}, so {remedy}."
 
 
-def _why_short(counts: Launch, launches: int, verdict: RoofVerdict, finder: RoofFinder) -> str:
+def _why_short(counts: Launch, launches: float, verdict: RoofVerdict, finder: RoofFinder) -> str:
     """Advice for a kernel that is short of its roof, with no part of the GPU busy."""
     gpu, seconds = finder.gpu, counts.duration_s or 0
     other_mode = "instruction" if finder.mode == "flop" else "flop"
-    other = in_the_other_model(counts, launches, finder)
+    other = in_the_other_model(counts, finder)
     share = divided(other.least_time_s, seconds)
     share_here = divided(verdict.least_time_s, seconds)
     least = max(BUSY, share_here.value * _CLEARLY_HIGHER if share_here else 0)
@@ -213,11 +334,15 @@ def _short_of_known_roofs(counts: Launch, verdict: RoofVerdict) -> str:
             f"Far below the {roof} roof: it is bound by latency, or by work that these counts "
             "leave out."
         )
-    if counts.bytes_source == "shapes" and verdict.tightest == "dram":
-        return "Short of the DRAM roof: it moves its data more than once, or waits on latency."
-    if counts.bytes_source == "shapes":
-        return f"Short of the {roof} roof: another back end or other sizes may come closer."
-    return f"Short of the {roof} roof. `gpufacts profile` shows what it really moves and executes."
+    if verdict.tightest == "dram":
+        return (
+            "Short of the DRAM roof: it moves its data more than once, or waits on latency. "
+            "`gpufacts profile` shows which."
+        )
+    return (
+        f"Short of the {roof} roof: another backend or other sizes may come closer. "
+        "`gpufacts profile` shows what it really executes."
+    )
 
 
 def _occupancy_and_step(

@@ -4,19 +4,18 @@ from dataclasses import dataclass, field
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.estimate import (
-    OPPOSITE,
     Accuracy,
     Estimate,
     divided,
     exact,
-    limits,
     quotient,
     ratio,
+    remainder,
+    with_bounds,
 )
 from gpufacts._profiles.launch import LEVELS, Launch
 from gpufacts._roofline import advice
-from gpufacts._roofline.above_roof import why_above
-from gpufacts._roofline.occupancy import theoretical_occupancy
+from gpufacts._roofline.advice import theoretical_occupancy, why_above
 from gpufacts._roofline.roofs import Roof, RoofFinder
 from gpufacts._roofline.verdict import RoofVerdict, fits_in_l2
 from gpufacts._roofline.work import (
@@ -51,7 +50,9 @@ class RooflineKernel:
     # The reasoning behind `bound` and `least_time_s`.
     verdict: RoofVerdict
     # How many launches were summed.
-    launches: int = 1
+    launches: float = 1
+    # How many steps those launches cover, over all ranks, where the input is a trace.
+    steps: int = 1
     # 1 for the kernel with the most time to save; in a projection, with the longest least time.
     rank: int = 1
     # Its place in the file, from 0, where launches are not summed.
@@ -90,8 +91,6 @@ class RooflineKernel:
     @property
     def flops(self) -> dict[str, float]:
         """The exact FLOP counts by unit: "fp32", "fp16" (ordinary cores), "tensor_bf16"..."""
-        if self.counts.bytes_source == "shapes" and self._total_flops() is None:
-            return {}
         by_unit, accuracy = self._finder.flops_by_unit(self.counts), self.counts.flops_accuracy
         # Uncounted tensor work leaves the other units' counts exact, and "at most zero" is zero.
         if accuracy == "exact" or self.has_uncounted_tensor_work:
@@ -177,8 +176,15 @@ class RooflineKernel:
 
     @property
     def fits_in_l2(self) -> bool:
-        """Whether its bytes come from shapes and L2 can hold much of them, hiding DRAM's share."""
-        return fits_in_l2(self.counts, self.launches, self._finder)
+        """Whether L2 can hold so much of its data that its DRAM traffic is not known."""
+        return fits_in_l2(self.counts, self._finder)
+
+    @property
+    def cached_bandwidth_gbs(self) -> Estimate | None:
+        """Where it fits in L2: the GB/s at which its data moved, from L2 or from DRAM."""
+        moved = self.counts.bytes_at("dram") if self.fits_in_l2 else None
+        is_known = moved and moved.at_least is not None
+        return divided(moved, self.duration_s, 1e-9) if is_known else None
 
     @property
     def roofs(self) -> dict[str, Roof]:
@@ -241,7 +247,7 @@ class RooflineKernel:
     @property
     def not_judged(self) -> str | None:
         """Why its share of the roof is not known, as a clause."""
-        return advice.why_not_judged(self.counts, self.verdict, self._finder)
+        return advice.why_not_judged(self.counts, self.launches, self.verdict, self._finder)
 
     @property
     def why_above_roof(self) -> str | None:
@@ -255,23 +261,29 @@ class RooflineKernel:
 
     @property
     def speedup(self) -> float | None:
-        """The baseline's time over this run's, both over all their launches."""
-        return ratio(self.before.duration_s, self.duration_s) if self.before else None
+        """The baseline's time over this run's, over all their launches or, in traces, one step."""
+        before = self.before
+        if before is None:
+            return None
+        return ratio(before.duration_s, self.duration_s, self.steps / before.steps)
 
     @property
     def speedup_per_launch(self) -> float | None:
         """The same for the average launch."""
-        return ratio(self.speedup, self.before.launches, self.launches) if self.before else None
+        before = self.before
+        if before is None:
+            return None
+        return ratio(before.duration_s, self.duration_s, self.launches / before.launches)
 
     @property
     def at_least(self) -> dict[str, float]:
         """The figures of which only a lower limit is known, by the names that `estimate` takes."""
-        return self._limits("lower_limit")
+        return self._bounds("at_least")
 
     @property
     def at_most(self) -> dict[str, float]:
         """The figures of which only an upper limit is known."""
-        return self._limits("upper_limit")
+        return self._bounds("at_most")
 
     def estimate(self, figure: str) -> Estimate | None:
         """A figure or its limit, whichever is known.
@@ -292,36 +304,30 @@ class RooflineKernel:
             case "least_time_s":
                 return self.verdict.least_time_s
             case "bytes" if level in LEVELS:
-                return self._bytes(level)
+                return self.counts.bytes_at(level)
             case "intensity" if level in LEVELS:
-                return quotient(self._total_flops(), self._bytes(level))
+                return quotient(self._total_flops(), self.counts.bytes_at(level))
             case "bandwidth_gbs" if level in LEVELS:
                 return self._bandwidth_gbs(level)
         raise InputError(f"Unknown figure {figure!r}. Use one of {', '.join(ESTIMATED)}.")
 
-    def _limits(self, accuracy: Accuracy) -> dict[str, float]:
+    def _bounds(self, side: str) -> dict[str, float]:
         counts_are_exact = self._flops_accuracy() == self.counts.bytes_accuracy == "exact"
         if counts_are_exact and self.least_time_s and not self.counts.l1_lacks_bulk_copies:
             # This is the usual case, and a long listing asks it of every launch.
             return {}
-        return limits({figure: self.estimate(figure) for figure in ESTIMATED}, accuracy)
+        return dict(with_bounds({figure: self.estimate(figure) for figure in ESTIMATED})[side])
 
     def _flops_accuracy(self) -> Accuracy:
         return "lower_limit" if self.has_uncounted_tensor_work else self.counts.flops_accuracy
 
     def _total_flops(self) -> Estimate | None:
         counts = self.counts
-        flops = sum(counts.flops.values())
-        # From shapes, zero only says that an operator has too little arithmetic to bound it.
-        if not has_flop_count(counts) or (not flops and counts.bytes_source == "shapes"):
+        if not (counts.flops and has_flop_count(counts)):
             return None
-        return Estimate(flops, self._flops_accuracy())
-
-    def _bytes(self, level: str) -> Estimate | None:
-        moved = self.counts.bytes.get(level)
-        is_partial = level == "l1" and self.counts.l1_lacks_bulk_copies
-        accuracy: Accuracy = "lower_limit" if is_partial else self.counts.bytes_accuracy
-        return None if moved is None else Estimate(moved, accuracy)
+        accuracy = self._flops_accuracy()
+        reason = None if accuracy == "exact" else counts.uncounted_reason
+        return Estimate(sum(counts.flops.values()), accuracy, reason)
 
     def _flops_per_s(self) -> Estimate | None:
         rate = divided(self._total_flops(), self.duration_s)
@@ -330,7 +336,7 @@ class RooflineKernel:
         return rate
 
     def _bandwidth_gbs(self, level: str) -> Estimate | None:
-        rate = divided(self._bytes(level), self.duration_s, 1e-9)
+        rate = divided(self.counts.bytes_at(level), self.duration_s, 1e-9)
         if rate and rate.accuracy == "upper_limit" and self._exceeds_roofs(level):
             return None
         return None if level == "dram" and self.fits_in_l2 else rate
@@ -342,8 +348,12 @@ class RooflineKernel:
         return any(time.roof and time.longest_s > seconds for key, time in times if key in keys)
 
     def _fraction_of_roof(self) -> Estimate | None:
-        is_projection = self._finder.is_projection
-        return None if is_projection else divided(self.verdict.least_time_s, self.duration_s)
+        if self._finder.is_projection:
+            return None
+        share = divided(self.verdict.least_time_s, self.duration_s)
+        if share and share.accuracy != "exact" and not share.reason:
+            return share._replace(reason=self.not_judged or "another roof may be tighter")
+        return share
 
 
 def saving(counts: Launch, verdict: RoofVerdict, finder: RoofFinder) -> Estimate | None:
@@ -351,6 +361,4 @@ def saving(counts: Launch, verdict: RoofVerdict, finder: RoofFinder) -> Estimate
     least = verdict.least_time_s
     if finder.is_projection or not (least and counts.duration_s):
         return None
-    if least.value >= counts.duration_s and least.accuracy != "upper_limit":
-        return Estimate(0.0)
-    return Estimate(counts.duration_s - least.value, OPPOSITE[least.accuracy])
+    return remainder(counts.duration_s, least)

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from gpufacts._core.gpu import Gpu
 from gpufacts._profiles.launch import LEVELS, UNSPECIFIED, Launch
 from gpufacts._roofline.kernel import RooflineKernel
-from gpufacts._roofline.roofs import ISSUE, RATED, SHARED, GpuRoofs, RoofFinder
-from gpufacts._roofline.units import rate_key
+from gpufacts._roofline.roofs import ISSUE, RATED, SHARED, GpuRoofs, RoofFinder, rate_key
 
 _INSTRUCTION_ROOFS = (ISSUE, *LEVELS, SHARED)
 # A unit with less of a kernel's FLOPs than this gets no line on the chart.
@@ -30,7 +29,9 @@ def usual_roofs(finder: RoofFinder, precision: str | None) -> GpuRoofs:
     return finder.all_of(dict.fromkeys(keys, RATED))
 
 
-def roofs_of(kernels: Sequence[RooflineKernel], finder: RoofFinder) -> GpuRoofs:
+def roofs_of(
+    kernels: Sequence[RooflineKernel], levels: Sequence[str], finder: RoofFinder
+) -> GpuRoofs:
     """The roofs that matter to these kernels, each at the highest clock of one that used it."""
     users: dict[str, list[Launch]] = defaultdict(list)
     all_counts = [kernel.counts for kernel in kernels]
@@ -39,9 +40,6 @@ def roofs_of(kernels: Sequence[RooflineKernel], finder: RoofFinder) -> GpuRoofs:
         for kernel in kernels:
             for unit in _units_that_matter(kernel, finder):
                 users[unit].append(kernel.counts)
-        # Shapes say nothing of the traffic in the caches.
-        from_shapes = any(launch.bytes_source == "shapes" for launch in all_counts)
-        levels = ("dram",) if from_shapes else LEVELS
         uses_tensor_cores = any(launch.used_tensor_cores for launch in all_counts)
         keys = (*_units_to_list(set(users), uses_tensor_cores, finder.gpu), *levels)
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
 
 from gpufacts._core.estimate import Estimate, ratio
+from gpufacts._core.files import StrPath
 from gpufacts._core.gpu import Gpu
 from gpufacts._profiles.launch import LEVELS
-from gpufacts._render.result import Result
+from gpufacts._render.result import Result, views_in
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.roofs import GpuRoofs, Roof, RooflineMode
 
@@ -19,7 +19,7 @@ class RunTotals:
     # How many distinct kernels there are.
     kernels: int = 0
     # How many times they ran in all.
-    launches: int = 0
+    launches: float = 0
     # Their time; None where some kernel has none.
     duration_s: float | None = None
     # The time that reaching the roofs would save.
@@ -48,21 +48,32 @@ class Comparison:
     before_gpu: Gpu | None
     # The baseline's kernels that nothing in this run matches.
     only_before: tuple[RooflineKernel, ...]
+    # How many steps `before_s` and `after_s` cover, where the runs are traces.
+    before_steps: int = 1
+    after_steps: int = 1
 
     @property
     def speedup(self) -> float | None:
-        """The baseline's time over this run's."""
-        return ratio(self.before_s, self.after_s)
+        """The baseline's time over this run's. Traces are compared step for step."""
+        return ratio(self.before_s, self.after_s, self.after_steps / self.before_steps)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Roofline(Result):
     """Kernels against a GPU's roofs, or the roofs alone.
 
-    `save` writes a picture, a page, CSV or JSON; `levels=` limits the memory levels drawn.
+    Its figures are totals. For a trace, its text, picture and page show one step of one rank.
     """
 
-    formats: ClassVar[tuple[str, ...]] = ("png", "svg", "pdf", "html", "csv", "json")
+    _views = views_in(
+        "gpufacts._roofline.views",
+        text="terminal:roofline_text",
+        data="data:roofline_dict",
+        picture="picture:roofline_picture",
+        html="page:roofline_page",
+        csv="data:roofline_csv",
+        json="data:roofline_json",
+    )
 
     # Whether work is counted in FLOPs or in warp instructions.
     mode: RooflineMode
@@ -88,15 +99,18 @@ class Roofline(Result):
     collect_command: str | None = None
     # Whether that command's file goes beside the profile, rather than in its place.
     collects_the_rest: bool = False
+    # What a row is. A trace's "operator" may launch several kernels.
+    row_name: str = "kernel"
+    # What to divide a total by for one step of one rank.
+    steps: int = 1
+    # Whether the input marks its steps. If not, a "step" is the whole of it.
+    marks_steps: bool = False
     # The files that it was read from.
     sources: tuple[str, ...] = field(default=(), compare=False)
 
     def __repr__(self) -> str:
         names = ", ".join(entry.gpu.name if entry.gpu else "GPU not named" for entry in self.gpus)
         return f"Roofline({names!r:.80}, mode={self.mode!r}, {len(self.kernels):,} kernels)"
-
-    def __str__(self) -> str:
-        return self.text()
 
     @property
     def gpu(self) -> Gpu | None:
@@ -119,6 +133,11 @@ class Roofline(Result):
         return self.warnings + self.method_notes
 
     @property
+    def lists_launches(self) -> bool:
+        """Whether each row is one launch, and not the sum of a kernel's launches."""
+        return bool(self.kernels) and self.kernels[0].launch_index is not None
+
+    @property
     def compared(self) -> bool:
         """Whether there is a baseline."""
         return self.comparison is not None
@@ -130,28 +149,11 @@ class Roofline(Result):
 
     def text(self, *, details: bool = False) -> str:
         """One screen; with `details`, every kernel, the memory levels, the roofs and all notes."""
-        from gpufacts._roofline.views.terminal import roofline_text
+        return str(self._view("text", details=details))
 
-        return roofline_text(self, details=details)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `gpufacts roofline --json` prints."""
-        from gpufacts._roofline.views.data import roofline_dict
-
-        return roofline_dict(self)
-
-    def _content(self, form: str, levels: Sequence[str] = LEVELS) -> str | bytes | Iterable[str]:
-        if form in ("csv", "json"):
-            from gpufacts._roofline.views.data import roofline_csv, roofline_json
-
-            return roofline_csv(self) if form == "csv" else roofline_json(self)
-        if form == "html":
-            from gpufacts._roofline.views.page import roofline_page
-
-            return roofline_page(self, levels)
-        from gpufacts._roofline.views.picture import roofline_picture
-
-        return roofline_picture(self, form, levels)
+    def save(self, path: StrPath, *, levels: Sequence[str] = LEVELS) -> None:
+        """Write a picture, a page, CSV or JSON. `levels` are the memory levels to draw."""
+        self._save(path, levels=levels)
 
     def _inputs(self) -> Iterable[object]:
         return self.sources

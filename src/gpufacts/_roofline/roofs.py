@@ -1,9 +1,10 @@
-"""The roof that applies: measured, the profile's own, published or theoretical, at a clock."""
+"""A GPU's roofs: theoretical, published or measured."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from gpufacts._core.architecture import TRANSACTION_BYTES
 from gpufacts._core.errors import (
     AmbiguousGpuError,
     GpuFactsError,
@@ -11,10 +12,10 @@ from gpufacts._core.errors import (
     UnknownFigureError,
     UnsupportedPrecisionError,
 )
+from gpufacts._core.estimate import Estimate, at_most
 from gpufacts._core.gpu import Gpu
+from gpufacts._core.peaks import precision_name, rate_arguments
 from gpufacts._profiles.launch import LEVELS, UNSPECIFIED, Launch
-from gpufacts._roofline.published import published_for
-from gpufacts._roofline.units import rate_key
 
 # What a roofline counts as work: floating-point operations, or warp instructions.
 RooflineMode = Literal["flop", "instruction"]
@@ -48,12 +49,73 @@ _PER_CLOCK = {
     SHARED: ("l1_bytes_per_clock", "SMs x shared-memory bytes per clock x clock"),
     ISSUE: ("schedulers_per_sm", "SMs x warp schedulers x clock"),
 }
-# A roof that will be scaled to a launch's clock can start from any.
+# Placeholder clock. The roof is rescaled to the launch's measured clock.
 _ANY_CLOCK_MHZ = 1000.0
 # Outside these shares of the rated memory clock, the profiler counts some other clock.
 _LEAST_MEMORY_CLOCK, _MOST_MEMORY_CLOCK = 0.55, 1.3
 _HOW_TO_MEASURE = "Run `gpufacts measure -o gpu.json` on that GPU, and name gpu.json as the GPU."
 _HOW_TO_NAME = "with --gpu, or gpu= in Python"
+
+
+class PublishedCeilings(NamedTuple):
+    source: str
+    compute_capability: tuple[int, int]
+    # The start of the catalogue's name for the product that was measured.
+    product: str
+    sm_clock_mhz: float
+    memory_clock_mhz: float
+    # Keyed and counted as `Roof`.
+    per_second: Mapping[str, float]
+
+    def measured_on(self, gpu: Gpu) -> bool:
+        return all((member.product or "").startswith(self.product) for member in gpu.members)
+
+
+PUBLISHED = (
+    PublishedCeilings(
+        source="Ding and Williams, An Instruction Roofline Model for GPUs (2019), on a V100",
+        compute_capability=(7, 0),
+        product="Tesla V100-SXM2",
+        sm_clock_mhz=1530,
+        memory_clock_mhz=877,
+        per_second={
+            "issue": 489.6e9,
+            "l1": 437.5e9 * TRANSACTION_BYTES,
+            "shared": 437.5e9 * TRANSACTION_BYTES,
+            "l2": 93.6e9 * TRANSACTION_BYTES,
+            "dram": 25.9e9 * TRANSACTION_BYTES,
+        },
+    ),
+)
+
+
+def published_for(gpu: Gpu | None) -> PublishedCeilings | None:
+    """The ceilings published for this GPU's architecture."""
+    capability = gpu and gpu.compute_capability
+    return next((row for row in PUBLISHED if row.compute_capability == capability), None)
+
+
+def has_tensor_cores(gpu: Gpu | None) -> bool:
+    """An unknown GPU may have them."""
+    return gpu is None or gpu.rates.get("tensor_fp16") != 0
+
+
+def rate_key(precision: str, gpu: Gpu | None) -> str:
+    """The key of `Gpu.rates` for a key of `Launch.flops`. "bf16" is read as `Gpu.peak` reads it."""
+    if precision == UNSPECIFIED:
+        return precision
+    if precision.startswith("ordinary_"):
+        return precision_name(precision.removeprefix("ordinary_"))
+    if precision.startswith("tensor_"):
+        name, _, accumulator = rate_arguments(precision)
+        return f"tensor_{precision_name(name)}{'_acc16' if accumulator else ''}"
+    name = precision_name(precision)
+    on_tensor_cores = name not in ("fp64", "fp32")
+    if gpu:
+        # Any one clock will do, and products that share a name may differ in nothing else.
+        with suppress(UnknownFigureError, UnsupportedPrecisionError):
+            on_tensor_cores = gpu.peak(name, clock_mhz=1000).unit == "tensor"
+    return f"tensor_{name}" if on_tensor_cores else name
 
 
 class Roof(NamedTuple):
@@ -69,8 +131,18 @@ class Roof(NamedTuple):
     clock_mhz: float | None
     # The formula, test or paper behind it.
     detail: str
-    # Whether the GPU may be held below it, as a laptop is by its maker's power limit.
-    is_upper_limit: bool = False
+    # Why the GPU may be held below it, as a laptop is by its maker's power limit.
+    upper_limit_reason: str | None = None
+
+    @property
+    def is_upper_limit(self) -> bool:
+        """Whether the GPU may be held below it."""
+        return self.upper_limit_reason is not None
+
+    @property
+    def estimate(self) -> Estimate:
+        """`per_second`, as an upper bound where the GPU may be held below it."""
+        return at_most(self.per_second, self.upper_limit_reason)
 
 
 class GpuRoofs(NamedTuple):
@@ -93,11 +165,6 @@ def roof_name(key: str) -> str:
     return f"{name} acc{accumulator}" if accumulator else name
 
 
-def rated_figure(key: str) -> str:
-    """The key of `Gpu.upper_limits` that covers a roof."""
-    return "memory_bandwidth_gbs" if key == "dram" else "peak_tflops"
-
-
 class RoofFinder:
     """The roofs of one GPU, at each launch's clocks.
 
@@ -113,7 +180,9 @@ class RoofFinder:
         *,
         precision: str | None = None,
         is_projection: bool = False,
+        withholds_impossible_shares: bool = False,
     ) -> None:
+        self.withholds_impossible_shares = withholds_impossible_shares
         self.gpu, self.mode, self.choice, self.is_projection = gpu, mode, choice, is_projection
         self._paper = published_for(gpu)
         if choice == "published" and self._paper is None:
@@ -210,8 +279,9 @@ def _theoretical(gpu: Gpu, key: str, clock_known: bool) -> Roof:
     """A roof that will be scaled to a known clock needs no rated one, which a family may lack."""
 
     def roof(per_second: float, clock_mhz: float | None, detail: str) -> Roof:
-        is_limit = not clock_known and rated_figure(key) in gpu.upper_limits
-        return Roof(key, per_second, "theoretical", clock_mhz, detail, is_upper_limit=is_limit)
+        figure = "memory_bandwidth_gbs" if key == "dram" else "peak_tflops"
+        reason = None if clock_known else gpu.upper_limits.get(figure)
+        return Roof(key, per_second, "theoretical", clock_mhz, detail, reason)
 
     if key == "l2":
         raise UnknownFigureError(f"NVIDIA publishes none. {_HOW_TO_MEASURE}")

@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 
-from gpufacts._core.estimate import Estimate, total
+from gpufacts._core.estimate import Estimate, divided, total
 from gpufacts._core.frozen import EMPTY
 from gpufacts._profiles.launch import Profile
-from gpufacts._roofline.compare import Identity
 from gpufacts._roofline.kernel import RooflineKernel, saving
 from gpufacts._roofline.result import RunTotals
 from gpufacts._roofline.roofs import RoofFinder
-from gpufacts._roofline.totals import KernelTotal, identity, sum_by_kernel
+from gpufacts._roofline.totals import Identity, KernelTotal, identity, sum_by_kernel
 from gpufacts._roofline.verdict import judge
 
 
@@ -25,7 +24,7 @@ class JudgedRun:
     def __init__(
         self, profile: Profile, places: Sequence[int], finder: RoofFinder, *, per_launch: bool
     ) -> None:
-        self.finder = finder
+        self.profile, self.finder = profile, finder
         self._launches = [profile.launches[at] for at in places]
         if per_launch:
             self.rows = [KernelTotal(profile.launches[at], launch_index=at) for at in places]
@@ -53,6 +52,7 @@ class JudgedRun:
                 counts=rows[at].counts,
                 verdict=self._verdicts[at],
                 launches=rows[at].launches,
+                steps=self.profile.steps,
                 rank=ranks[at],
                 launch_index=rows[at].launch_index,
                 before=before.get(at),
@@ -69,10 +69,7 @@ class JudgedRun:
 
         def summed(estimates: Iterable[Estimate | None]) -> Estimate | None:
             pairs = zip(estimates, repeats, strict=True)
-            return total(
-                Estimate(part.value * count, part.accuracy) if part else None
-                for part, count in pairs
-            )
+            return total(divided(part, 1, count) for part, count in pairs)
 
         return RunTotals(
             kernels=len(set(self.identities())),
@@ -80,18 +77,14 @@ class JudgedRun:
             duration_s=None if None in times else sum(seconds),
             saving_s=summed(map(self._time_at_stake, range(len(self.rows)))),
             least_time_s=summed(verdict.least_time_s for verdict in self._verdicts),
-            judged_s=sum(compress(seconds, (not verdict.gap for verdict in self._verdicts))),
+            judged_s=sum(compress(seconds, (verdict.is_judged for verdict in self._verdicts))),
             nvtx_ranges_s=self._time_in_ranges(),
         )
 
     def _time_at_stake(self, at: int) -> Estimate | None:
         """The saving. Where counts are missing, its upper limit is too loose to rank or sum."""
         verdict = self._verdicts[at]
-        counts = self.rows[at].counts
-        if counts.bytes_spread and verdict.bound == "dram" and (least := verdict.least_time_s):
-            sure_s = (counts.duration_s or 0) - least.value * counts.bytes_spread
-            return Estimate(max(sure_s, 0.0), "lower_limit")
-        stake = saving(counts, verdict, self.finder)
+        stake = saving(self.rows[at].counts, verdict, self.finder)
         return None if verdict.gap and stake and stake.accuracy == "upper_limit" else stake
 
     def _priority(self, at: int) -> tuple[bool, float, float]:

@@ -1,5 +1,6 @@
-"""Launches summed by kernel. A figure that only some launches have stays unknown."""
+"""The totals of each kernel's launches, and their pairing with a baseline's."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, takewhile
 from operator import attrgetter, mul
@@ -7,11 +8,54 @@ from typing import Any, NamedTuple
 
 from gpufacts._core.estimate import combined
 from gpufacts._profiles.launch import COUNTERS, SHAPE, TIME_AVERAGED, TIME_AVERAGED_BY_KEY, Launch
-from gpufacts._roofline.compare import Identity
 from gpufacts._roofline.work import has_uncounted_tensor_work
+
+# A kernel's name, and what sets it apart from others of that name.
+Identity = tuple[str, str | None]
+
+# A template argument that tuning changes: a number, or a floating-point type.
+_TUNED_ARGUMENT = re.compile(
+    r"(?<=[<,]) ?(?:(?:\([\w ]{1,20}\)|int=)?\d+[uUlL]{0,3}"
+    r"|float|double|__half|__nv_bfloat16|c10::Half|c10::BFloat16) ?(?=[,>])"
+)
+# A pointer tells a list of parameters from the brackets of a label, such as "gemm(m=64, n=64)".
+_PARAMETERS = re.compile(r"(?<=[\w>])\((?=[^()]*\*[,)])[A-Za-z_][^()=]*\)$")
 
 _ADDED = ("duration_s", *COUNTERS)
 _ADDED_BY_KEY = ("flops", "bytes", "transactions")
+
+
+def pair_up(before: Sequence[Identity], after: Sequence[Identity]) -> dict[int, int]:
+    """For places in `after`, the place in `before` of the same kernel. Repeats pair in order.
+
+    Kernels pair by name. A C++ kernel also pairs across a change of its parameters, or of a size or
+    a floating-point type in its template, if each run has only one form of it.
+    """
+    earlier, later = _places(before), _places(after)
+    same = {identity: identity for identity in later if identity in earlier}
+    if len(same) < min(len(earlier), len(later)):
+        old_forms, new_forms = _only_forms(list(earlier)), _only_forms(list(later))
+        same |= {new: old_forms[key] for key, new in new_forms.items() if key in old_forms}
+    return {
+        new_place: old_place
+        for new, old in same.items()
+        for new_place, old_place in zip(later[new], earlier[old], strict=False)
+    }
+
+
+def _places(identities: Sequence[Identity]) -> dict[Identity, list[int]]:
+    places: dict[Identity, list[int]] = {}
+    for place, identity in enumerate(identities):
+        places.setdefault(identity, []).append(place)
+    return places
+
+
+def _only_forms(identities: Sequence[Identity]) -> dict[Identity, Identity]:
+    """The kernels that are the only form of their function, by that function."""
+    functions = [
+        (_TUNED_ARGUMENT.sub("", _PARAMETERS.sub("", name)), detail) for name, detail in identities
+    ]
+    return {key: identities[at[0]] for key, at in _places(functions).items() if len(at) == 1}
 
 
 class KernelTotal(NamedTuple):
@@ -102,7 +146,7 @@ def _sums(launches: Sequence[Launch], counts: Sequence[int]) -> tuple[dict[str, 
 def _in_common(launches: Sequence[Launch]) -> dict[str, Any]:
     """The fields that describe the kernel, where its launches agree on them."""
     fields: dict[str, Any] = {}
-    for field in ("name", "detail", "bytes_spread", *SHAPE):
+    for field in ("name", "detail", "bytes_spread", "l2_bytes_to_hold", *SHAPE):
         values = set(_column(launches, field))
         fields[field] = values.pop() if len(values) == 1 else None
     used = set(_column(launches, "used_tensor_cores"))
@@ -112,7 +156,10 @@ def _in_common(launches: Sequence[Launch]) -> dict[str, Any]:
         "nvtx_ranges": _shared_ranges(launches),
         "bytes_source": launches[0].bytes_source,
         "l1_lacks_bulk_copies": any(_column(launches, "l1_lacks_bulk_copies")),
-        "mostly_reads": launches[0].mostly_reads,
+        "has_negligible_flops": all(_column(launches, "has_negligible_flops")),
+        "has_loose_bounds": any(_column(launches, "has_loose_bounds")),
+        "is_outside_steps": all(_column(launches, "is_outside_steps")),
+        "origin": launches[0].origin,
         "uncounted_reason": next(filter(None, _column(launches, "uncounted_reason")), None),
     }
 

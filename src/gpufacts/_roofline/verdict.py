@@ -4,12 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from gpufacts._core.estimate import Estimate, divided, exact
-from gpufacts._profiles.cached import l2_can_hold
-from gpufacts._profiles.launch import LEVELS, UNSPECIFIED, Launch
-from gpufacts._roofline.roofs import MEMORY_ROOFS, RoofFinder, RooflineMode
-from gpufacts._roofline.units import has_tensor_cores
+from gpufacts._core.estimate import Estimate, between, divided, exact
+from gpufacts._profiles.launch import LEVELS, UNSPECIFIED, Launch, most_l2_bytes
+from gpufacts._roofline.roofs import MEMORY_ROOFS, RoofFinder, RooflineMode, has_tensor_cores
 from gpufacts._roofline.work import (
+    ABOVE_THE_ROOF,
     RoofTime,
     has_flop_count,
     has_uncounted_tensor_work,
@@ -34,6 +33,7 @@ VerdictGap = Literal[
     "uncounted_precisions",
     "inexact_counts",
     "fits_in_l2",
+    "above_rated_roof",
 ]
 
 # Starting and draining a grid takes 2 to 3 us, which is much of a launch shorter than this.
@@ -70,15 +70,22 @@ class RoofVerdict(NamedTuple):
     # Whether it rests on counts of work and traffic, or on Nsight Compute's percentages.
     judged_by: Literal["counts", "percentages"] = "counts"
 
+    @property
+    def is_judged(self) -> bool:
+        """Whether nothing is missing, or the share is at least known from both sides."""
+        return self.gap is None or bool(self.least_time_s and self.least_time_s.upper)
 
-def judge(counts: Launch, launches: int, finder: RoofFinder) -> RoofVerdict:
+
+def judge(counts: Launch, launches: float, finder: RoofFinder) -> RoofVerdict:
     """The verdict on the totals of `launches` launches."""
-    verdict, longest_s = _by_counts(counts, launches, finder, finder.mode)
+    verdict, longest_s = _by_counts(counts, finder, finder.mode)
     duration_s = counts.duration_s
     if finder.is_projection:
         return verdict
     if not duration_s:
         return verdict._replace(gap=verdict.gap or "no_time")
+    if _is_impossible(counts, duration_s, verdict, finder):
+        return verdict._replace(least_time_s=None, gap="above_rated_roof")
     if longest_s < duration_s * BUSY and _may_hide_arithmetic(counts, finder):
         least = verdict.least_time_s and Estimate(verdict.least_time_s.value, "lower_limit")
         return RoofVerdict(None, verdict.tightest, least, verdict.gap or "uncounted_precisions")
@@ -92,11 +99,22 @@ def judge(counts: Launch, launches: int, finder: RoofFinder) -> RoofVerdict:
     if is_short and highest_share < _FAR_BELOW_IF_SHORT:
         return verdict._replace(bound=TOO_SHORT)
     if counts.bytes_source == "counters" and highest_share < _FAR_BELOW:
-        return verdict._replace(bound=_bound_beyond_the_model(counts, launches, finder))
+        return verdict._replace(bound=_bound_beyond_the_model(counts, finder))
     if highest_share < _FAR_BELOW_IF_NOT_PROFILED:
         # The limit may be latency, or traffic that these counts leave out.
         return verdict._replace(bound=None)
     return verdict
+
+
+def _is_impossible(
+    counts: Launch, duration_s: float, verdict: RoofVerdict, finder: RoofFinder
+) -> bool:
+    """Whether its speed shows that the rated peak was not its roof, or that a count is wrong."""
+    least = verdict.least_time_s
+    if not (finder.withholds_impossible_shares and least and verdict.tightest):
+        return False
+    roof = finder.at(verdict.tightest, counts)
+    return least.value > duration_s * ABOVE_THE_ROOF and bool(roof and roof.origin == "theoretical")
 
 
 def _may_hide_arithmetic(counts: Launch, finder: RoofFinder) -> bool:
@@ -141,23 +159,20 @@ def _by_percentages(
     return RoofVerdict(bound, busiest, least_time_s, judged_by="percentages")
 
 
-def in_the_other_model(counts: Launch, launches: int, finder: RoofFinder) -> RoofVerdict:
+def in_the_other_model(counts: Launch, finder: RoofFinder) -> RoofVerdict:
     mode: RooflineMode = "instruction" if finder.mode == "flop" else "flop"
-    return _by_counts(counts, launches, finder, mode)[0]
+    return _by_counts(counts, finder, mode)[0]
 
 
-def fits_in_l2(counts: Launch, launches: int, finder: RoofFinder) -> bool:
-    """Whether the bytes come from shapes, and may never have reached DRAM."""
-    moved = counts.bytes.get("dram") if counts.bytes_source == "shapes" else None
-    return bool(moved and l2_can_hold(moved / launches, finder.gpu, counts.mostly_reads))
+def fits_in_l2(counts: Launch, finder: RoofFinder) -> bool:
+    """Whether much of its data may never have reached DRAM."""
+    return bool(counts.l2_bytes_to_hold and counts.l2_bytes_to_hold < most_l2_bytes(finder.gpu))
 
 
-def _by_counts(
-    counts: Launch, launches: int, finder: RoofFinder, mode: RooflineMode
-) -> tuple[RoofVerdict, float]:
+def _by_counts(counts: Launch, finder: RoofFinder, mode: RooflineMode) -> tuple[RoofVerdict, float]:
     """The verdict of one model, and the longest that the time at its roofs could be."""
     times = roof_times(counts, finder, mode)
-    is_cached = "dram" in times and fits_in_l2(counts, launches, finder)
+    is_cached = "dram" in times and fits_in_l2(counts, finder)
     if is_cached:
         times["dram"] = times["dram"]._replace(shortest_s=0.0)
     tightest, shortest_s = _tightest({key: time.shortest_s for key, time in times.items()})
@@ -178,17 +193,19 @@ def _by_counts(
         bound = tightest if doubted == (tightest,) else None
         return RoofVerdict(bound, tightest, at_least, may_be_tighter=doubted), longest_s
 
-    # From here on, a count is only a limit.
+    # From here on, a count is only a bound.
+    duration_s = 0 if finder.is_projection else counts.duration_s or 0
     if counts.bytes_spread and gap == "inexact_counts":
-        return RoofVerdict(tightest, tightest, at_least, gap), longest_s
-    has_open_flops = counts.bytes_source == "shapes" and counts.flops_accuracy != "exact"
+        most_s = min(longest_s, max(duration_s, shortest_s)) if duration_s else longest_s
+        least = between(shortest_s, most_s, counts.uncounted_reason)
+        return RoofVerdict(tightest, tightest, least, gap), longest_s
+    has_open_flops = counts.has_loose_bounds and counts.flops_accuracy != "exact"
     if has_open_flops and tightest_at_most == "dram":
         # Attention over unknown lengths has no known intensity, so DRAM is no target for it.
         return RoofVerdict(bound=None, tightest=None, least_time_s=None, gap=gap), math.inf
-    duration_s = 0 if finder.is_projection else counts.duration_s or 0
-    # An upper limit says something only if it is below the real time. One from shapes can be far
-    # too high, and must not look like a share near the roof.
-    most_s = duration_s * (NEAR_THE_ROOF if counts.bytes_source == "shapes" else 1)
+    # An upper limit says something only if it is below the real time. A loose one
+    # must not look like a share near the roof.
+    most_s = duration_s * (NEAR_THE_ROOF if counts.has_loose_bounds else 1)
     if gap == "inexact_counts" and longest_s <= duration_s:
         # Even its most traffic would take under half of its time, so memory does not bound it.
         bound = tightest_at_most if is_compute_heavy else None
@@ -252,9 +269,9 @@ def absent_roofs(times: Mapping[str, RoofTime]) -> list[str]:
     return [key for key, time in times.items() if not time.roof and key not in optional]
 
 
-def _bound_beyond_the_model(counts: Launch, launches: int, finder: RoofFinder) -> str:
+def _bound_beyond_the_model(counts: Launch, finder: RoofFinder) -> str:
     """Latency is to blame for a kernel far below the roofs, unless something else was busy."""
-    other = in_the_other_model(counts, launches, finder)
+    other = in_the_other_model(counts, finder)
     if (exact(divided(other.least_time_s, counts.duration_s)) or 0) >= BUSY:
         return MEMORY if other.tightest in MEMORY_ROOFS else COMPUTE
     part = max(counts.throughput, key=counts.throughput.__getitem__, default=None)

@@ -61,7 +61,9 @@ def active_lanes_of(counts: Launch) -> float | None:
 
 def has_flop_count(counts: Launch) -> bool:
     """Zero in one precision is no count, if the profiler did not look at the other."""
-    return any(counts.flops.values()) or (bool(counts.flops) and not uncounted_precisions(counts))
+    if counts.has_negligible_flops or any(counts.flops.values()):
+        return True
+    return bool(counts.flops) and not uncounted_precisions(counts)
 
 
 def uncounted_precisions(counts: Launch) -> list[str]:

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.version import Version
-from gpufacts._machine.find import GpuSpecs, NamedGpu, files_read, local_problems, named_gpus
-from gpufacts._targets.drivers import cuda_for_machine_code, driver_of
-from gpufacts._targets.plan import WantedGpu, best_toolkit, plan, toolkit_needs
+from gpufacts._resolve.find import GpuSpecs, NamedGpu, files_read, local_problems, named_gpus
+from gpufacts._targets.plan import WantedGpu, best_toolkit, capabilities_of, plan, toolkit_needs
 from gpufacts._targets.result import Targets
-from gpufacts._targets.rules import capabilities_of
 from gpufacts._targets.toolkits import (
     CudaVersion,
     Toolkit,
+    cuda_for_machine_code,
+    driver_of,
     parse_cuda,
     released_toolkits,
     toolkits_named,

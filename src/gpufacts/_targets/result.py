@@ -1,16 +1,14 @@
 """What to compile for a set of GPUs."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.errors import InputError
-from gpufacts._core.jsonform import json_document
 from gpufacts._core.target import Target
 from gpufacts._core.version import Version
-from gpufacts._render.result import Result
-from gpufacts._targets.drivers import driver_number
-from gpufacts._targets.toolkits import Toolkit
+from gpufacts._render.result import Result, views_in
+from gpufacts._targets.toolkits import Toolkit, driver_number, drivers_for
 
 # The tool that the targets are written for.
 TargetFormat = Literal["nvcc", "cmake", "torch"]
@@ -36,6 +34,8 @@ class TargetCoverage:
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Targets(Result):
     """What to compile, for a set of GPUs and one toolkit. It prints as nvcc's flags."""
+
+    _views = views_in("gpufacts._targets", data="views:targets_json")
 
     toolkit: Toolkit
     # The targets to build machine code for.
@@ -109,14 +109,25 @@ class Targets(Result):
 
     def remarks(self, form: TargetFormat = "nvcc") -> list[str]:
         """What the command adds on standard error: the notes, and the drivers that are needed."""
-        from gpufacts._targets.views.text import remarks
+        lines = [*self.notes, self._drivers()]
+        if any(t.suffix for t in self.machine_code) and any(not t.suffix for t in self.ptx):
+            lines.append(
+                "The PTX has no suffix, so the source must also compile without the suffixed "
+                "targets' instructions; if it does not, pass --no-ptx."
+            )
+        if form == "cmake" and any(target.suffix == "f" for target in self.machine_code):
+            lines.append("The suffix f needs a recent CMake: 3.25 refuses it, and 4.5 takes it.")
+        return lines
 
-        return remarks(self, form)
-
-    def to_dict(self) -> dict[str, Any]:
-        from gpufacts._targets.views.data import targets_json
-
-        return json_document(targets_json(self))
+    def _drivers(self) -> str:
+        needed = max(gpu.cuda_needed for gpu in self.gpus)
+        sentence = f"This code needs Linux {drivers_for(needed)}"
+        neediest = [gpu.name for gpu in self.gpus if gpu.cuda_needed == needed]
+        if len(neediest) < len(self.gpus):
+            sentence += f", for {', '.join(dict.fromkeys(neediest))}"
+        if self.ptx and self.cuda > needed:
+            sentence += f"; compiling its PTX needs {drivers_for(self.cuda)}"
+        return f"{sentence}."
 
     def _inputs(self) -> tuple[str, ...]:
         return self.files

@@ -6,16 +6,17 @@ from dataclasses import replace
 from math import fsum
 from statistics import fmean
 
-from gpufacts._core.estimate import Estimate
+from gpufacts._core.estimate import Estimate, at_least
 from gpufacts._core.gpu import Gpu
-from gpufacts._profiles.timeline.counting import UncountedCause
-from gpufacts._profiles.timeline.totals import OperatorTotal
-from gpufacts._roofline.analysis import analyse
+from gpufacts._roofline.analysis import analyse, choose_gpu
+from gpufacts._roofline.kernel import RooflineKernel
+from gpufacts._roofline.notes import on_laptop_clock
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import GpuRoofs
-from gpufacts._roofline.which_gpu import choose_gpu
 from gpufacts._trace.advice.evidence import StepEvidence
 from gpufacts._trace.advice.rules import advise
+from gpufacts._trace.operators.counting import UncountedCause
+from gpufacts._trace.operators.totals import OperatorTotal, total_of
 from gpufacts._trace.projection import project
 from gpufacts._trace.records import IDLE_PARTS, STEP_PARTS, TraceOperator, UncountedTime
 from gpufacts._trace.result import Trace
@@ -33,12 +34,11 @@ def analyse_run(
 ) -> Trace:
     sources = (*run.files, *(baseline.files if baseline else ()), *other_inputs)
     named = None if run.operators.no_roofs_reason else named
-    compares = baseline is not None and bool(baseline.step_count) == bool(run.step_count)
-    roofline = _roofline(run, named, baseline if compares else None, sources)
+    roofline = _roofline(run, named, baseline, sources)
     # Utilisation and advice are about the GPU that it ran on.
-    as_run = analyse(run.operators.profile()) if roofline.what_if_from else roofline
-    operators = _operators(run, roofline)
-    operators_as_run = operators if as_run is roofline else _operators(run, as_run)
+    as_run = analyse(run.profile()) if roofline.what_if_from else roofline
+    operators = tuple(map(_operator, roofline.kernels))
+    operators_as_run = operators if as_run is roofline else tuple(map(_operator, as_run.kernels))
 
     weights = [times.periods for times in run.ranks.values()]
     world_size = len(run.ranks) + run.skipped.missing_ranks
@@ -84,30 +84,27 @@ def analyse_run(
 def _roofline(
     run: TracedRun, named: Gpu | None, baseline: TracedRun | None, sources: tuple[str, ...]
 ) -> Roofline:
-    profile = run.operators.profile()
+    profile = run.profile()
     if not profile.launches:
         # All of its kernels communicate.
         gpu = choose_gpu(profile, None).gpu or named
         return Roofline(mode="flop", gpus=(GpuRoofs(gpu=gpu, roofs={}, absent={}),))
-    earlier = baseline.operators.profile() if baseline else None
+    earlier = baseline.profile() if baseline else None
     names = baseline.name if baseline else "", run.name
     return analyse(profile, named, earlier, names=names, inputs=sources)
 
 
-def _operators(run: TracedRun, roofline: Roofline) -> tuple[TraceOperator, ...]:
-    rows = (run.operators.rows[kernel.name, kernel.detail] for kernel in roofline.kernels)
-    return tuple(
-        TraceOperator(
-            name=row.name,
-            shape=row.shape,
-            precision=row.precision,
-            category=row.category,
-            calls=row.calls,
-            duration_s=row.seconds,
-            uncounted_cause=row.uncounted.cause if row.uncounted else None,
-            kernel=kernel,
-        )
-        for row, kernel in zip(rows, roofline.kernels, strict=True)
+def _operator(kernel: RooflineKernel) -> TraceOperator:
+    row = total_of(kernel)
+    return TraceOperator(
+        name=row.name,
+        shape=row.shape,
+        precision=row.precision,
+        category=row.category,
+        calls=row.calls,
+        duration_s=row.seconds,
+        uncounted_cause=row.uncounted.cause if row.uncounted else None,
+        kernel=kernel,
     )
 
 
@@ -125,11 +122,14 @@ def _flops_utilisation(
     if not at_peak_s or at_peak_s > run_s:
         return None
     is_exact = unknown_s <= _NEGLIGIBLE * run_s and not run.skipped.lost_kernels
-    return Estimate(at_peak_s / run_s, "exact" if is_exact else "lower_limit")
+    return at_least(at_peak_s / run_s, None if is_exact else "some kernels' FLOPs are not known")
 
 
 def _may_have_flops(operator: TraceOperator) -> bool:
-    """Kernels with no launch are left to the caller, since most ran before the first step."""
+    """Return True if the operator may do FLOPs that we could not count.
+
+    Kernels with no launch are left to the caller, since most ran before the first step.
+    """
     is_only_traffic = operator.total_bytes and not operator.total_flops
     is_exempt = operator.category in ("memory_bound", "copies") or is_only_traffic
     return not is_exempt and operator.uncounted_cause != "no_launch"
@@ -165,6 +165,7 @@ def _notes(
         yield from dict.fromkeys(
             reason for key, reason in roofline.gpus[0].absent.items() if key not in ("l1", "l2")
         )
+    yield from on_laptop_clock(roofline.gpu, roofline.kernels)
     too_fast = next((operator for operator in operators if operator.beats_rated_roof), None)
     if too_fast:
         yield (

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.peaks import as_number, precision_name
-from gpufacts._profiles.timeline.marks import DeclaredWork
+from gpufacts._trace.operators.marks import DeclaredWork
 
 _MOST_WORK = 1e30
 # Most versions of PyTorch write these into a trace unescaped, which makes it invalid JSON.

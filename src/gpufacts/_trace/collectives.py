@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
-from gpufacts._core.estimate import OPPOSITE, Accuracy, Estimate
-from gpufacts._profiles.timeline.events import Activity, Message
+from gpufacts._core.estimate import Estimate, at_least, at_most
 from gpufacts._trace.breakdown import StepTimes
+from gpufacts._trace.reading.events import Activity, Message
 from gpufacts._trace.records import RankKey, TraceCollective
 
 # How often each byte crosses the busiest link of a group of n, as a multiple of (n - 1) / n.
@@ -185,20 +185,21 @@ def _of_any_group(message: Message) -> Message:
 
 def _collective(message: Message, sums: _Sums, ranks: int) -> TraceCollective:
     is_split = sums.fewest_ranks > 1
-    at_least: Accuracy = "exact" if is_split and sums.is_whole else "lower_limit"
+    # A rank whose trace is missing may have joined later still.
+    doubt = None if is_split and sums.is_whole else "not every rank of its group was read"
     waiting_s = max(sums.duration_s - sums.transfer_s, 0.0)
     bandwidth = None
     if message.bytes and sums.transfer_s and (factor := _bus_factor(message)):
         gbs = message.bytes * factor * sums.calls / sums.transfer_s / 1e9
-        bandwidth = Estimate(gbs, at_least)
+        bandwidth = at_least(gbs, doubt)
     return TraceCollective(
         name=message.name,
         bytes=message.bytes,
         group_size=message.group_size or None,
         calls=sums.calls / ranks,
         duration_s=sums.duration_s / ranks,
-        transfer=Estimate(sums.transfer_s / ranks, OPPOSITE[at_least]) if is_split else None,
-        waiting=Estimate(waiting_s / ranks, at_least) if is_split else None,
+        transfer=at_most(sums.transfer_s / ranks, doubt) if is_split else None,
+        waiting=at_least(waiting_s / ranks, doubt) if is_split else None,
         bus_bandwidth_gbs=bandwidth,
     )
 

@@ -4,10 +4,9 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gpufacts._profiles.timeline.events import Activity
-from gpufacts._profiles.timeline.kernel_kinds import is_fp32_product, is_misaligned_product
-from gpufacts._profiles.timeline.linking import OperatorCall
-from gpufacts._trace.seconds import SecondsBy
+from gpufacts._trace.operators.linking import OperatorCall
+from gpufacts._trace.reading.events import Activity, is_fp32_product, is_misaligned_product
+from gpufacts._trace.records import SecondsBy
 
 _DIRECTION = re.compile("HtoD|DtoH|DtoD|PtoP")
 _SHORTEST_RUN = 3

@@ -1,22 +1,94 @@
-"""A step on another GPU than the one that it ran on."""
+"""Projects a step onto another GPU, by replaying its launches with new kernel times.
 
-from collections.abc import Sequence
+A kernel starts once the one before has ended and the CPU has launched it. The CPU runs at its
+recorded pace, and moves earlier or later only where it waited for the GPU.
+"""
+
+import math
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 
 from gpufacts._core.gpu import Gpu
-from gpufacts._profiles.timeline.events import Timeline
-from gpufacts._profiles.timeline.linking import OperatorCall
-from gpufacts._profiles.timeline.totals import OperatorTotals
-from gpufacts._roofline.analysis import analyse
+from gpufacts._roofline.analysis import analyse, choose_gpu
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.verdict import TOO_SHORT
-from gpufacts._roofline.which_gpu import choose_gpu
-from gpufacts._trace.breakdown import StepTimes
+from gpufacts._trace.breakdown import StepTimes, blocking_calls
+from gpufacts._trace.operators.linking import OperatorCall
+from gpufacts._trace.operators.totals import OperatorTotals
+from gpufacts._trace.reading.events import Activity, CudaCall, Timeline
 from gpufacts._trace.records import StepProjection
-from gpufacts._trace.replay import replayed_s
+
+# A launch takes the CPU up to about this long, and an idle GPU as long again to start the kernel.
+_LAUNCH_S = 10e-6
+# Older traces round times to a microsecond.
+_ROUNDING_S = 1e-6
 
 # The CPU paces a step that takes this many times as long as the GPU's work in it.
 _PACED_BY_CPU = 1.1
+
+
+def replayed_s(timeline: Timeline, times: StepTimes, scales: Mapping[int, float]) -> float:
+    """`scales` multiplies the length of each activity, by its `id`."""
+    # Communication counts where nothing hides it, as a gap that keeps its length.
+    work = [
+        activity
+        for activity in timeline.activities
+        if times.start <= activity.start < times.end and activity.category != "communication"
+    ]
+    # A lead that the CPU had at the start would not last on a faster GPU.
+    cpu_start = times.launch_starts[0] if times.step_count else times.start
+    # A blocking copy waits as the launch of its copy, and must not wait twice.
+    launches = {id(activity.launch) for activity in work}
+    waits = (
+        call
+        for call in blocking_calls(timeline)
+        if call.end > cpu_start and id(call) not in launches
+    )
+    replay = _Replay(times.start, times.start - cpu_start, waits)
+    for activity in work:
+        replay.run(activity, scales.get(id(activity), 1.0))
+    return replay.start_of(times.end, ready=times.cpu_end) - times.start
+
+
+class _Replay:
+    def __init__(self, start: float, cpu_delay: float, waits: Iterable[CudaCall]) -> None:
+        # Each time that the GPU finished something, as recorded and in the replay.
+        self._recorded, self._replayed = [start], [start]
+        # How much later than recorded the CPU now is.
+        self._cpu_delay = cpu_delay
+        self._waits = deque(waits)
+
+    def run(self, activity: Activity, scale: float) -> None:
+        reached, launch = self._recorded[-1], activity.launch
+        ready, blocked_s = -math.inf, 0.0
+        if launch:
+            # With work queued, a long call was waiting for the GPU: for room, or for its copy.
+            if launch.start < reached and not launch.replays_graph:
+                blocked_s = max(min(launch.end, activity.end) - launch.start - _LAUNCH_S, 0.0)
+            ready = min(launch.end - blocked_s + _LAUNCH_S, activity.start)
+        start = self.start_of(activity.start, ready)
+        if activity.end > reached:
+            self._recorded.append(activity.end)
+            self._replayed.append(start + (activity.end - max(activity.start, reached)) * scale)
+        if launch and blocked_s:
+            if activity.kind == "copy" and launch.end >= activity.end:
+                self._wait(launch)
+            else:
+                self._cpu_delay -= blocked_s
+
+    def start_of(self, start: float, ready: float) -> float:
+        """The new time of work that began at `start`, and that the CPU had ready at `ready`."""
+        while self._waits and self._waits[0].end <= ready + _ROUNDING_S:
+            self._wait(self._waits.popleft())
+        gap = max(start - max(ready, self._recorded[-1]), 0.0)
+        return max(self._replayed[-1], ready + self._cpu_delay) + gap
+
+    def _wait(self, call: CudaCall) -> None:
+        done = max(bisect_right(self._recorded, call.end) - 1, 0)
+        resumes = max(call.start + self._cpu_delay, self._replayed[done])
+        self._cpu_delay = resumes - max(call.start, self._recorded[done])
 
 
 def projected_s(
@@ -35,7 +107,7 @@ def projected_s(
         return recorded_s
     by_operator = _scales(analyse(profile), analyse(profile, gpu))
     scales = {
-        id(activity): by_operator.get(call.row) or 1.0
+        id(activity): by_operator.get(call.total) or 1.0
         for call in calls
         for activity in call.activities
     }
@@ -59,11 +131,11 @@ def project(
     if not (there.what_if_from and there.gpu):
         return None
     least_times = (kernel.estimate("least_time_s") for kernel in there.kernels)
-    least_s = sum(least.value for least in least_times if least and least.accuracy != "upper_limit")
+    least_s = sum(least.at_least or 0 for least in least_times if least)
     scales = _scales(here, there)
     today_s = there_s = 0.0
     for kernel in here.kernels:
-        if kernel.duration_s and (scale := scales.get((kernel.name, kernel.detail))):
+        if kernel.duration_s and (scale := scales.get(kernel.counts.origin)):
             today_s += kernel.duration_s
             there_s += kernel.duration_s * scale
     # Operators that ran side by side add up to more than the step.
@@ -79,12 +151,12 @@ def project(
     )
 
 
-def _scales(here: Roofline, there: Roofline) -> dict[tuple[str, str | None], float | None]:
+def _scales(here: Roofline, there: Roofline) -> dict[object, float | None]:
     """Each operator's time there over its time here; None if it has no roof there."""
-    kernels_there = {(kernel.name, kernel.detail): kernel for kernel in there.kernels}
-    scales: dict[tuple[str, str | None], float | None] = {}
+    kernels_there = {kernel.counts.origin: kernel for kernel in there.kernels}
+    scales: dict[object, float | None] = {}
     for kernel in here.kernels:
-        key = kernel.name, kernel.detail
+        key = kernel.counts.origin
         at_roof_here, at_roof_there = _time_at_roofs(kernel), _time_at_roofs(kernels_there[key])
         if at_roof_here and not at_roof_there:
             scales[key] = None

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
-from gpufacts._core.estimate import Estimate, divided, exact
+from gpufacts._core.estimate import Estimate, exact
 from gpufacts._core.gpu import Gpu
-from gpufacts._profiles.timeline.counting import UncountedCause
-from gpufacts._profiles.timeline.events import WorkCategory
 from gpufacts._roofline.kernel import RooflineKernel
-from gpufacts._roofline.work import ABOVE_THE_ROOF
+from gpufacts._trace.operators.counting import UncountedCause
+from gpufacts._trace.reading.events import WorkCategory
+
+Key = TypeVar("Key")
 
 # What the GPU was doing at one moment. Communication and copies count only where no other kernel
 # ran. It is idle because the CPU is behind, after a synchronisation, while the CPU waits for data,
@@ -49,6 +50,21 @@ OPERATOR_FIGURES = {
     "least_time_s": "least_time_s",
     "saving_s": "saving_s",
 }
+
+
+class SecondsBy(dict[Key, float]):
+    """Like `collections.Counter`, whose type allows only whole numbers."""
+
+    def __missing__(self, key: Key) -> float:
+        return 0.0
+
+    def __iadd__(self, other: "SecondsBy[Key]") -> "SecondsBy[Key]":
+        for key, seconds in other.items():
+            self[key] += seconds
+        return self
+
+    def longest(self) -> tuple[Key, float] | None:
+        return max(self.items(), key=lambda entry: entry[1], default=None)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -169,47 +185,18 @@ class TraceOperator:
 
         A trace does not record the clock, and a GeForce runs well above its rated one.
         """
-        share = self.kernel.estimate("fraction_of_roof")
-        if not share or share.value <= ABOVE_THE_ROOF:
-            return False
-        return self.kernel.roofs[self.kernel.tightest_roof or ""].origin == "theoretical"
+        return self.kernel.verdict.gap == "above_rated_roof"
 
     @property
     def not_judged(self) -> str | None:
-        """Why its share of the roof is not known, as a clause."""
-        if self.beats_rated_roof:
-            return self.kernel.why_above_roof
-        if self.kernel.verdict.gap == "no_precision":
-            return "its kernel's name does not show whether it ran as FP32 or as TF32"
+        """Why its share of the roof is not known exactly, as a clause."""
         return self.kernel.not_judged
 
     def estimate(self, figure: str) -> Estimate | None:
-        """A figure or its limit, by the name of its property, or "least_time_s"."""
-        estimate = self.kernel.estimate(OPERATOR_FIGURES.get(figure, figure))
+        """Return a figure or its bounds, by the name of its property, or "least_time_s"."""
         if figure == "bandwidth_gbs" and self.kernel.fits_in_l2:
-            # The roofline leaves it out, since it is not known to be DRAM's bandwidth.
-            moved = self.estimate("total_bytes")
-            is_bounded = exact(moved) or self.kernel.counts.bytes_spread
-            return divided(moved, self.duration_s, 1e-9) if is_bounded else None
-        if figure in ("total_flops", "flops_per_s"):
-            return estimate if estimate and estimate.value else None
-        is_about_the_roof = figure in ("fraction_of_roof", "least_time_s", "saving_s")
-        return None if is_about_the_roof and self.beats_rated_roof else estimate
-
-    def bounds(self, figure: str) -> tuple[float, float] | None:
-        """The least and the most that a figure can be, where the trace has two readings.
-
-        Shapes cannot tell x * x from x * y, which moves half as much again.
-        """
-        spread, known = self.kernel.counts.bytes_spread, self.estimate(figure)
-        if not (spread and known) or known.accuracy == "exact":
-            return None
-        if figure == "saving_s":
-            return max(self.duration_s - (self.duration_s - known.value) * spread, 0.0), known.value
-        most = known.value * spread
-        return known.value, min(
-            most, max(known.value, 1.0)
-        ) if figure == "fraction_of_roof" else most
+            return self.kernel.cached_bandwidth_gbs
+        return self.kernel.estimate(OPERATOR_FIGURES.get(figure, figure))
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
 
 from gpufacts._core.estimate import Estimate
 from gpufacts._core.gpu import Gpu
-from gpufacts._core.jsonform import json_text
-from gpufacts._profiles.timeline.skipped import SkippedInput
-from gpufacts._render.result import Result
+from gpufacts._render.result import Result, views_in
 from gpufacts._roofline.result import Roofline
+from gpufacts._trace.reading.files import SkippedInput
 from gpufacts._trace.records import (
     StepPart,
     StepProjection,
@@ -28,7 +26,14 @@ class Trace(Result):
     `save` writes a picture, a page, the operators as CSV, or JSON.
     """
 
-    formats: ClassVar[tuple[str, ...]] = ("png", "svg", "pdf", "html", "csv", "json")
+    _views = views_in(
+        "gpufacts._trace.views",
+        text="terminal:trace_text",
+        data="data:trace_dict",
+        picture="picture:trace_picture",
+        html="page:trace_page",
+        csv="data:trace_csv",
+    )
 
     # The file or folder that it was read from.
     name: str
@@ -86,35 +91,9 @@ class Trace(Result):
             f"operators={len(self.operators)})"
         )
 
-    def __str__(self) -> str:
-        return self.text()
-
     def text(self, *, top: int | None = None) -> str:
         """One screen; or with `top`, that many operators and collectives, and all the advice."""
-        from gpufacts._trace.views.terminal import trace_text
-
-        return trace_text(self, top)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `gpufacts trace --json` prints."""
-        from gpufacts._trace.views.data import trace_dict
-
-        return trace_dict(self)
-
-    def _content(self, form: str) -> str | bytes:
-        if form == "json":
-            return json_text(self.to_dict()) + "\n"
-        if form == "csv":
-            from gpufacts._trace.views.data import trace_csv
-
-            return trace_csv(self)
-        if form == "html":
-            from gpufacts._trace.views.page import trace_page
-
-            return trace_page(self)
-        from gpufacts._trace.views.picture import trace_picture
-
-        return trace_picture(self, form)
+        return str(self._view("text", top=top))
 
     def _inputs(self) -> Iterable[object]:
         return self.sources

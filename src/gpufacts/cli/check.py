@@ -1,12 +1,14 @@
 """`gpufacts check`."""
 
+from functools import partial
+
 import click
 
 from gpufacts._core.files import check_outputs
 from gpufacts._health.check import check
 from gpufacts._health.result import HealthReport
 from gpufacts._machine.api import TIMEOUT_S
-from gpufacts.cli.common import NEGATIVE_VERDICT, json_option, show_result
+from gpufacts.cli.common import NEGATIVE_VERDICT, json_option, outputs_option, show_result
 from gpufacts.cli.exits import BAD_INPUT, NO_GPU
 
 ignore_option = click.option(
@@ -43,14 +45,7 @@ since_option = click.option(
     help=f"How long the driver may take to answer before that is a fault. Default: {TIMEOUT_S:g}.",
 )
 @click.option("--details", is_flag=True, help="List every check that was not made, and why.")
-@click.option(
-    "-o",
-    "--output",
-    "outputs",
-    multiple=True,
-    type=click.Path(),
-    help="Also write FILE.json, or FILE.prom in Prometheus's text format.",
-)
+@outputs_option(HealthReport)
 @json_option
 def command(
     files: tuple[str, ...],
@@ -88,7 +83,7 @@ def command(
         since=since,
         timeout_s=timeout_s,
     )
-    text = report.text(details=True) if details else None
+    text = partial(report.text, details=details)
     show_result(report, as_json=as_json, outputs=outputs, text=text)
     if not files and [fault.rule for fault in report.faults] == ["no_gpu"]:
         raise click.exceptions.Exit(NO_GPU)

@@ -4,41 +4,61 @@ import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import click
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
-from gpufacts._core.jsonform import json_text
-from gpufacts._render.result import Result
-from gpufacts._render.text import paragraph, printable, terminal_width
+from gpufacts._render.result import Result, content_of
+from gpufacts._render.text import in_words, paragraph, printable, terminal_width
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 NEGATIVE_VERDICT = 1
 GPU_HELP = "A name, cloud instance type, PCI ID, sm_XY, local index or UUID, or a saved machine."
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
-outputs_option = click.option(
-    "-o",
-    "--output",
-    "outputs",
-    multiple=True,
-    type=click.Path(dir_okay=False),
-    help="Also write a .png, .svg, .pdf, .html, .csv or .json file.",
-)
+
+
+def outputs_option(kind: type[Result]) -> Callable[[Command], Command]:
+    """Declare -o, which gives the command the paths to save its result to."""
+    endings = in_words((f".{form}" for form in kind.formats), "or")
+    return click.option(
+        "-o",
+        "--output",
+        "outputs",
+        multiple=True,
+        type=click.Path(dir_okay=False),
+        help=f"Also write a {endings} file. Repeat it for several.",
+    )
 
 
 def show_result(
     result: Result,
     *,
     as_json: bool,
+    as_csv: bool = False,
     outputs: Iterable[StrPath | None] = (),
-    text: str | None = None,
+    text: Callable[[], str | None] | None = None,
+    save: Callable[[StrPath], None] | None = None,
 ) -> None:
-    """Save a result and then print it, so that a closed pipe cannot lose a file."""
+    """Save a result and then print it, so that a closed pipe cannot lose a file.
+
+    `text` and `save` stand in for the result's own, where the command gives them options.
+    """
     paths = list(filter(None, outputs))
     for path in paths:
-        result.save(path)
-    click.echo(json_text(result.to_dict()) if as_json else text or str(result))
+        (save or result.save)(path)
+    if as_json or as_csv:
+        content = content_of(result, "csv" if as_csv else "json")
+        for piece in [content] if isinstance(content, str | bytes) else content:
+            click.echo(piece, nl=False)
+    elif (shown := text() if text else str(result)) is not None:
+        click.echo(shown)
+    # CSV has no place for the notes.
+    for note in getattr(result, "notes", ()) if as_csv else ():
+        tell(note)
     for path in paths:
         tell(f"Wrote {path}")
 

@@ -8,7 +8,14 @@ from gpufacts._compat.api import compat, device_code
 from gpufacts._compat.result import DeviceCode
 from gpufacts._core.errors import NoGpuError
 from gpufacts._core.files import check_outputs
-from gpufacts.cli.common import GPU_HELP, NEGATIVE_VERDICT, json_option, progress, show_result
+from gpufacts.cli.common import (
+    GPU_HELP,
+    NEGATIVE_VERDICT,
+    json_option,
+    outputs_option,
+    progress,
+    show_result,
+)
 from gpufacts.cli.exits import BAD_INPUT
 
 
@@ -56,14 +63,7 @@ from gpufacts.cli.exits import BAD_INPUT
     help="Fail code that has only PTX for a GPU, which the driver would have to compile.",
 )
 @click.option("--list", "only_list", is_flag=True, help="List the code, and judge no GPU.")
-@click.option(
-    "-o",
-    "--output",
-    "outputs",
-    multiple=True,
-    type=click.Path(dir_okay=False),
-    help="Also write a .json or .txt file.",
-)
+@outputs_option(DeviceCode)
 @json_option
 @click.pass_context
 def command(

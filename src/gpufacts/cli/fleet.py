@@ -1,18 +1,20 @@
 """`gpufacts fleet`."""
 
+from functools import partial
+
 import click
 
 from gpufacts._core.files import check_outputs
 from gpufacts._core.workers import worker_count
 from gpufacts._health.fleet.api import fleet
 from gpufacts._health.fleet.result import Fleet
-from gpufacts._health.fleet.views.data import fleet_csv
 from gpufacts._health.fleet.views.text import remarks
 from gpufacts.cli.check import ignore_option, since_option
 from gpufacts.cli.common import (
     NEGATIVE_VERDICT,
     json_option,
     no_cycle_collection,
+    outputs_option,
     progress,
     show_result,
     tell,
@@ -26,7 +28,7 @@ from gpufacts.cli.exits import BAD_INPUT
 @since_option
 @click.option("--details", is_flag=True, help="Add what was not checked, totals and targets.")
 @click.option("--cuda", metavar="VERSION", help="Show the compiler targets for this CUDA.")
-@click.option("-o", "--output", metavar="FILE", help="Also write a page (.html), .csv or .json.")
+@outputs_option(Fleet)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a row for each GPU.")
 @json_option
 def command(
@@ -35,7 +37,7 @@ def command(
     since: str | None,
     details: bool,
     cuda: str | None,
-    output: str | None,
+    outputs: tuple[str, ...],
     as_csv: bool,
     as_json: bool,
 ) -> None:
@@ -54,20 +56,15 @@ def command(
     """
     if as_csv and as_json:
         raise click.UsageError("Choose one of --csv and --json.")
-    check_outputs([output], paths, Fleet.formats)
+    check_outputs(outputs, paths, Fleet.formats)
     with progress() as show, no_cycle_collection():
         result = fleet(
             paths, cuda=cuda, ignore=ignore, since=since, workers=worker_count(), progress=show
         )
-    if as_csv:
-        if output:
-            result.save(output)
-        click.echo(fleet_csv(result), nl=False)
-        for remark in remarks(result):
-            tell(remark)
-    else:
-        text = result.text(details=True) if details or cuda else None
-        show_result(result, as_json=as_json, outputs=[output], text=text)
+    text = partial(result.text, details=details or bool(cuda))
+    show_result(result, as_json=as_json, as_csv=as_csv, outputs=outputs, text=text)
+    for remark in remarks(result) if as_csv else ():
+        tell(remark)
     if result.findings or any(group.slow for group in result.groups):
         raise click.exceptions.Exit(NEGATIVE_VERDICT)
     if result.unreadable:

@@ -7,23 +7,15 @@ import click
 from gpufacts._catalog.lookup import lookup
 from gpufacts._core.errors import UnknownGpuError
 from gpufacts._core.files import check_outputs
-from gpufacts._info.api import info
-from gpufacts._info.result import GpuInfo
-from gpufacts.cli.common import json_option, show_result, tell
+from gpufacts._resolve.info import GpuInfo, info
+from gpufacts.cli.common import json_option, outputs_option, show_result, tell
 
 
 @click.command()
 @click.argument("specs", nargs=-1, metavar="[GPU]...")
 @click.option("--all", "everything", is_flag=True, help="Every limit, attribute and peak.")
 @click.option("--explain", is_flag=True, help="Each figure's source or formula.")
-@click.option(
-    "-o",
-    "--output",
-    "outputs",
-    multiple=True,
-    type=click.Path(dir_okay=False),
-    help="Also write a .json or .txt file.",
-)
+@outputs_option(GpuInfo)
 @json_option
 def command(
     specs: tuple[str, ...], everything: bool, explain: bool, outputs: tuple[str, ...], as_json: bool

@@ -13,6 +13,7 @@ from gpufacts._machine.api import save_snapshot
 from gpufacts._machine.snapshot.write import is_folder
 from gpufacts._measure.api import measure_ceilings
 from gpufacts._measure.result import MeasuredMachine, is_snapshot_path
+from gpufacts._render.result import PICTURE_FORMATS
 from gpufacts.cli.common import NEGATIVE_VERDICT, json_option, progress, show_result, tell
 
 
@@ -124,5 +125,5 @@ def _check_output(output: str) -> None:
     is_stream = os.path.exists(output) and not (path.is_file() or path.is_dir())
     if not (is_stream or (folder.is_dir() and os.access(folder, os.W_OK))):
         raise InputError(f"Cannot write {output}: {folder} is not a folder that can be written to.")
-    if not is_snapshot_path(output) and not importlib.util.find_spec("matplotlib"):
+    if path.suffix.lower()[1:] in PICTURE_FORMATS and not importlib.util.find_spec("matplotlib"):
         raise missing_extra("plot", "Drawing a picture")

@@ -12,7 +12,7 @@ from gpufacts._core.files import check_outputs
 from gpufacts._occupancy.api import compare_occupancy, launch_advice
 from gpufacts._occupancy.build_log import log_occupancy
 from gpufacts._occupancy.result import LaunchAdvice, OccupancyTable
-from gpufacts.cli.common import GPU_HELP, NEGATIVE_VERDICT, json_option, show_result
+from gpufacts.cli.common import GPU_HELP, NEGATIVE_VERDICT, json_option, outputs_option, show_result
 
 _SHAPE = re.compile(r"\d{1,19}( *[x*\u00d7] *\d{1,19}){0,2}")
 _TARGET = re.compile(r"(\d{1,9})|(\d{1,9}(?:[.,]\d+)?) *%")
@@ -111,7 +111,7 @@ def _target(_ctx: click.Context, _option: click.Parameter, text: str | None) -> 
     callback=_shape,
     help="Blocks in each thread block cluster, such as 4 or 2x2.",
 )
-@click.option("-o", "--output", metavar="FILE", help="Plot the curves: .png, .svg or .pdf.")
+@outputs_option(OccupancyTable)
 @json_option
 @click.pass_context
 def command(
@@ -127,7 +127,7 @@ def command(
     target: dict[str, Any],
     grid: Shape,
     cluster: Shape,
-    output: str | None,
+    outputs: tuple[str, ...],
     as_json: bool,
     **launch: Any,
 ) -> None:
@@ -160,7 +160,7 @@ def command(
             "CUDA needs each extent of the grid to be a multiple of the cluster's."
         )
     gpu = subject or gpu
-    check_outputs([output], [log, gpu], OccupancyTable.formats)
+    check_outputs(outputs, [log, gpu], OccupancyTable.formats)
     launch |= {
         "threads": math.prod(threads) if threads else None,
         "cluster_size": math.prod(cluster),
@@ -177,6 +177,6 @@ def command(
         result = launch_advice(table.kernels[0].occupancy, **goals)
     else:
         result = launch_advice(table, **goals) if goals else table
-    show_result(result, as_json=as_json, outputs=[output])
+    show_result(result, as_json=as_json, outputs=outputs)
     if not all(row.occupancy.blocks_per_sm for row in table.kernels):
         ctx.exit(NEGATIVE_VERDICT)

@@ -5,7 +5,7 @@ import click
 from gpufacts._catalog.result import PciListing
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import check_outputs, output_format, write_atomically
-from gpufacts._machine.list_pci import list_pci
+from gpufacts._resolve.list_pci import list_pci
 from gpufacts.cli.common import json_option, tell
 
 _ENDINGS = {"table": "txt", "json": "json", "csv": "csv", "rust": "rs"}

@@ -6,10 +6,10 @@ from typing import Any, get_args
 
 import click
 
+from gpufacts._analyze.profile import ProfiledRun, files_named, profile
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import check_outputs
 from gpufacts._profiles.collection.metrics import CollectionMode
-from gpufacts._roofline.profile import ProfiledRun, files_named, profile
 from gpufacts.cli import roofline
 from gpufacts.cli.common import GPU_HELP, NEGATIVE_VERDICT, check_one_format, progress, tell
 

@@ -4,17 +4,17 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, get_args
 
 import click
 
+from gpufacts._analyze.roofline import roofline
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath, check_outputs
 from gpufacts._profiles.launch import LEVELS
-from gpufacts._roofline.api import roofline
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import RoofChoice, RooflineMode
-from gpufacts._roofline.views.data import roofline_csv, roofline_json
 from gpufacts.cli.common import (
     GPU_HELP,
     check_one_format,
@@ -22,7 +22,7 @@ from gpufacts.cli.common import (
     no_cycle_collection,
     outputs_option,
     progress,
-    tell,
+    show_result,
 )
 
 _TIME = re.compile(r"(.+?) ?(s|ms|us|ns)")
@@ -106,7 +106,7 @@ Examples:
     type=click.Choice(LEVELS, case_sensitive=False),
     help="Draw only this memory level.",
 )
-@outputs_option
+@outputs_option(Roofline)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV. Notes go to standard error.")
 @json_option
 def command(
@@ -148,15 +148,11 @@ def show_roofline(
     check_outputs(outputs, (*source, *baseline, *(options.get("gpu") or ())), Roofline.formats)
     with progress() as show:
         result = roofline(source or None, baseline=baseline or None, progress=show, **options)
-    for path in outputs:
-        result.save(path, levels=levels or LEVELS)
-    if as_json or as_csv:
-        for piece in roofline_json(result) if as_json else roofline_csv(result):
-            click.echo(piece, nl=False)
-    else:
-        click.echo(result.text(details=details))
-    if as_csv:
-        for note in result.notes:
-            tell(note)
-    for path in outputs:
-        tell(f"Wrote {path}")
+    show_result(
+        result,
+        as_json=as_json,
+        as_csv=as_csv,
+        outputs=outputs,
+        text=partial(result.text, details=details),
+        save=partial(result.save, levels=levels or LEVELS),
+    )

@@ -6,7 +6,7 @@ from gpufacts._catalog.result import SearchResult
 from gpufacts._catalog.search import search
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import check_outputs
-from gpufacts.cli.common import json_option, show_result, tell
+from gpufacts.cli.common import json_option, show_result
 
 
 @click.command()
@@ -82,10 +82,6 @@ def command(
     )
     if outputs and not result:
         raise InputError("No product in the catalogue fits, so there is nothing to write.")
-    for path in outputs:
-        result.save(path)
-        tell(f"Wrote {path}")
-    if as_csv and not as_json:
-        click.echo(result.to_csv(), nl=False)
-    elif as_json or not outputs:
-        show_result(result, as_json=as_json)
+    # With -o, the file takes the place of a table that may have hundreds of rows.
+    text = (lambda: None) if outputs else None
+    show_result(result, as_json=as_json, as_csv=as_csv and not as_json, outputs=outputs, text=text)

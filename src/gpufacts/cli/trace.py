@@ -1,12 +1,12 @@
 """gpufacts trace"""
 
+from functools import partial
+
 import click
 
 from gpufacts._core.files import check_outputs
-from gpufacts._core.jsonform import json_text
 from gpufacts._trace.api import trace
 from gpufacts._trace.result import Trace
-from gpufacts._trace.views.data import trace_csv
 from gpufacts.cli.common import (
     GPU_HELP,
     check_one_format,
@@ -14,7 +14,7 @@ from gpufacts.cli.common import (
     no_cycle_collection,
     outputs_option,
     progress,
-    tell,
+    show_result,
 )
 
 
@@ -37,7 +37,7 @@ Examples:
     metavar="N",
     help="List N operators and collectives, and all the advice.",
 )
-@outputs_option
+@outputs_option(Trace)
 @click.option("--csv", "as_csv", is_flag=True, help="Print the operators as CSV, and nothing else.")
 @json_option
 def command(
@@ -56,15 +56,8 @@ def command(
     No GPU and no hardware counters are needed.
     """
     check_one_format(as_json=as_json, as_csv=as_csv)
-    if outputs:
-        check_outputs(outputs, (*files, *baseline, gpu), Trace.formats)
+    check_outputs(outputs, (*files, *baseline, gpu), Trace.formats)
     with no_cycle_collection(), progress() as show:
         result = trace(files, gpu=gpu, baseline=baseline or None, progress=show)
-    for path in outputs:
-        result.save(path)
-    if as_csv:
-        click.echo(trace_csv(result), nl=False)
-    else:
-        click.echo(json_text(result.to_dict()) if as_json else result.text(top=top))
-    for remark in (*(result.notes if as_csv else ()), *(f"Wrote {path}" for path in outputs)):
-        tell(remark)
+    text = partial(result.text, top=top)
+    show_result(result, as_json=as_json, as_csv=as_csv, outputs=outputs, text=text)

@@ -2,11 +2,14 @@
 
 import json
 import textwrap
-from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
-from gpufacts._catalog.result import PciDevice
-from gpufacts._render.text import UNKNOWN, csv_text, paragraph, table
+from gpufacts._catalog.pci import pci_credit
+from gpufacts._catalog.result import PciDevice, PciListing
+from gpufacts._core.jsonform import json_document
+from gpufacts._render.table import Column, Table
+from gpufacts._render.text import UNKNOWN, paragraph
 
 _FUNCTION_NAMES = {"usb": "USB", "nvswitch": "NVSwitch"}
 _CSV_COLUMNS = (
@@ -47,19 +50,28 @@ pub const fn nvidia_gpu(device_id: u16) -> Option<NvidiaGpu> {{
 """
 
 
-def pci_table(devices: Sequence[PciDevice]) -> str:
-    if not devices:
+def pci_table(listing: PciListing) -> str:
+    if not listing.devices:
         return paragraph(_NONE_HERE)
-    header = ["PCI ID", "Chip", "Generation", "CC", "Product"]
-    rows = [[str(device.id), *_facts(device)] for device in devices]
-    if any(device.address for device in devices):
-        header.insert(0, "Address")
-        for row, device in zip(rows, devices, strict=True):
-            row.insert(0, device.address or "")
-    return table(header, rows, wrap=[len(header) - 1])
+    facts = ("Chip", "Generation", "CC", "Product")
+    columns: list[Column[PciDevice]] = [
+        Column("Address", lambda device: device.address, unknown=""),
+        Column("PCI ID", lambda device: str(device.id)),
+        *(
+            Column(heading, itemgetter(at), wraps=heading == "Product").through(_facts)
+            for at, heading in enumerate(facts)
+        ),
+    ]
+    has_addresses = any(device.address for device in listing.devices)
+    return Table(columns if has_addresses else columns[1:], listing.devices).text()
 
 
-def pci_json(device: PciDevice) -> dict[str, Any]:
+def pci_json(listing: PciListing) -> dict[str, Any]:
+    entries = list(map(_device_json, listing.devices))
+    return json_document({"credit": " ".join(pci_credit()), "devices": entries})
+
+
+def _device_json(device: PciDevice) -> dict[str, Any]:
     """One entry of a document's `devices`. An unlisted ID has null for all that the table gives."""
     id, capability = device.id, device.compute_capability
     return {
@@ -80,17 +92,18 @@ def pci_json(device: PciDevice) -> dict[str, Any]:
     }
 
 
-def pci_csv(devices: Sequence[PciDevice]) -> str:
-    entries = [pci_json(device) for device in devices]
+def pci_csv(listing: PciListing) -> str:
+    entries = (_device_json(device).items() for device in listing.devices)
+    rows = [{key: _csv_cell(value) for key, value in entry} for entry in entries]
     extras = ("subvendor_id", "subsystem_id", "product", "address")
-    columns = [*_CSV_COLUMNS, *(key for key in extras if any(entry[key] for entry in entries))]
-    return csv_text(columns, ([_csv_cell(entry[key]) for key in columns] for entry in entries))
+    keys = [*_CSV_COLUMNS, *(key for key in extras if any(row[key] for row in rows))]
+    return Table([Column(key, itemgetter(key)) for key in keys], rows).csv()
 
 
-def pci_rust(devices: Iterable[PciDevice], credit: Iterable[str]) -> str:
+def pci_rust(listing: PciListing) -> str:
     """A module with one `match`, an arm for each chip. It needs nothing but `core`."""
     ids: dict[str, set[int]] = {}
-    for device in devices:
+    for device in listing.devices:
         if device.is_gpu:
             ids.setdefault(_rust_gpu(device), set()).add(device.id.device)
     arms = []
@@ -99,7 +112,7 @@ def pci_rust(devices: Iterable[PciDevice], credit: Iterable[str]) -> str:
         pattern = " |_".join(f"{_hex(number)}" for number in sorted(numbers))
         lines = textwrap.fill(pattern, 90, initial_indent=" " * 8, subsequent_indent=" " * 8)
         arms.append(f"{lines.replace('_', ' ')} => {gpu},\n")
-    return _RUST.format(credit="\n".join(f"// {line}" for line in credit), arms="".join(arms))
+    return _RUST.format(credit="\n".join(f"// {line}" for line in pci_credit()), arms="".join(arms))
 
 
 def _facts(device: PciDevice) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from gpufacts import __version__
 from gpufacts._catalog.driver_names import driver_names
 from gpufacts._catalog.lookup import lookup
+from gpufacts._catalog.result import SearchResult
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.jsonform import known_peak
 from gpufacts._core.peaks import PRECISIONS
@@ -54,8 +55,8 @@ def _figure(name: str, sm_count: "int | None", column: int) -> "float | None":
 '''
 
 
-def python_module(gpus: Sequence[Gpu], arguments: Sequence[str]) -> str:
-    """`arguments` are those of the search. Each figure is the one that `lookup` gives."""
+def python_module(gpus: SearchResult) -> str:
+    """Each figure is the one that `lookup` gives."""
     names = sorted({name for gpu in gpus for name in driver_names(gpu)})
     tables = {name: list(_rows(name)) for name in names}
     lines = (
@@ -63,7 +64,7 @@ def python_module(gpus: Sequence[Gpu], arguments: Sequence[str]) -> str:
         for name, rows in tables.items()
         if any(any(row[1:]) for row in rows)
     )
-    command = shlex.join(["gpufacts", "search", *arguments, "-o", "gpu_peaks.py"])
+    command = shlex.join(["gpufacts", "search", *gpus._arguments, "-o", "gpu_peaks.py"])
     return _MODULE.format(
         version=__version__,
         # A line break would end the comment.

@@ -1,13 +1,19 @@
 """The products that a search found, as a table and as CSV."""
 
-from collections.abc import Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any
 
 from gpufacts._catalog.driver_names import NAME_COLUMNS
+from gpufacts._catalog.result import SearchResult
 from gpufacts._catalog.search import figure_of
-from gpufacts._catalog.views.figures import AT_MOST, NO_SUCH_UNIT, marked, peak_text, short_name
 from gpufacts._core.gpu import Gpu
+from gpufacts._core.jsonform import json_document, plain
 from gpufacts._core.peaks import PRECISIONS
-from gpufacts._render.text import UNKNOWN, csv_text, number, table
+from gpufacts._render.table import Column, Table
+from gpufacts._render.text import AT_MOST, UNKNOWN, number, printable
+
+NO_SUCH_UNIT = "none"
 
 _HEADINGS = {
     "compute_capability": "CC",
@@ -29,39 +35,66 @@ _CSV_COLUMNS = (
 )
 
 
-def search_table(gpus: Sequence[Gpu], columns: Sequence[str]) -> str:
-    if not gpus:
+def short_name(gpu: Gpu) -> str:
+    return printable(gpu).removeprefix("NVIDIA ")
+
+
+def peak_text(tflops: float | str | None) -> str:
+    """To a decimal, as NVIDIA prints them, and to three digits below 10."""
+    if isinstance(tflops, str) or tflops is None:
+        return tflops or UNKNOWN
+    return f"{tflops:.1f}" if tflops >= 10 else f"{tflops:#.3g}"
+
+
+def marked(text: str, gpu: Gpu, field: str) -> str:
+    """A figure's text, with a mark if it is only an upper limit."""
+    return AT_MOST + text if text[:1].isdigit() and field in gpu.upper_limits else text
+
+
+def search_table(result: SearchResult) -> str:
+    if not result:
         return "No product in the catalogue fits."
-    header = ["Name", *(_HEADINGS.get(column, column) for column in columns)]
-    rows = [[short_name(gpu), *(_cell(gpu, column) for column in columns)] for gpu in gpus]
-    text = table(header, rows, right=range(1, len(header)), wrap=[0])
-    if any(cell.startswith(AT_MOST) for row in rows for cell in row):
-        text += f"\n\n{AT_MOST} marks an upper limit. `gpufacts info NAME` says why."
-    return text
+    table = Table([Column("Name", short_name, wraps=True), *map(_column, result.columns)], result)
+    cells = (column.text_of(gpu) for column in table.columns[1:] for gpu in result)
+    if any(cell.startswith(AT_MOST) for cell in cells):
+        return f"{table.text()}\n\n{AT_MOST} marks an upper bound. `gpufacts info NAME` says why."
+    return table.text()
 
 
-def search_csv(gpus: Sequence[Gpu], columns: Sequence[str] | None) -> str:
-    """The last column names those of the others that hold only an upper limit."""
-    headings = {c: f"{c}_tflops" if c in PRECISIONS else c for c in columns or _CSV_COLUMNS}
-    rows = []
-    for gpu in gpus:
-        values = {column: figure_of(gpu, column) for column in headings}
+def search_json(result: SearchResult) -> dict[str, Any]:
+    document = json_document({"problems": [], "gpus": result})
+    for gpu, entry in zip(result, document["gpus"], strict=True):
+        entry |= plain({key: column(gpu) for key, column in NAME_COLUMNS.items()})
+    return document
+
+
+def search_csv(result: SearchResult) -> str:
+    """The last column names those of the others that hold only an upper bound."""
+    keys = result.columns if result.has_chosen_columns else _CSV_COLUMNS
+    headings = {key: f"{key}_tflops" if key in PRECISIONS else key for key in keys}
+
+    def bounded(gpu: Gpu) -> str:
         limits = gpu.upper_limits
-        limited = [headings[c] for c in headings if values[c] and _limit_key(c) in limits]
-        rows.append([gpu.name, *values.values(), "|".join(limited)])
-    return csv_text(["name", *headings.values(), "upper_limits"], rows)
+        return "|".join(headings[k] for k in keys if _limit_key(k) in limits and figure_of(gpu, k))
+
+    figures = (Column(headings[key], partial(figure_of, key=key)) for key in headings)
+    columns = [Column("name", attrgetter("name")), *figures, Column("upper_limits", bounded)]
+    return Table(columns, result).csv()
+
+
+def _column(key: str) -> Column[Gpu]:
+    def text(gpu: Gpu) -> str:
+        value = figure_of(gpu, key)
+        if key in PRECISIONS:
+            shown = NO_SUCH_UNIT if gpu.supports(key) is False else peak_text(value)
+        elif isinstance(value, int | float):
+            shown = number(round(value) if key == "memory_bandwidth_gbs" else value)
+        else:
+            shown = UNKNOWN if value is None else str(value)
+        return marked(shown, gpu, _limit_key(key))
+
+    return Column(_HEADINGS.get(key, key), partial(figure_of, key=key), text=text)
 
 
 def _limit_key(column: str) -> str:
     return "peak_tflops" if column in PRECISIONS else column
-
-
-def _cell(gpu: Gpu, column: str) -> str:
-    value = figure_of(gpu, column)
-    if column in PRECISIONS:
-        text = NO_SUCH_UNIT if gpu.supports(column) is False else peak_text(value)
-    elif isinstance(value, int | float):
-        text = number(round(value) if column == "memory_bandwidth_gbs" else value)
-    else:
-        text = UNKNOWN if value is None else str(value)
-    return marked(text, gpu, _limit_key(column))

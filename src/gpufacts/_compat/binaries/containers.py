@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import IO
 
 from gpufacts._compat.binaries.code_file import BINARY_MAGICS, read_code_file
-from gpufacts._compat.binaries.window import DamagedError, Window
-from gpufacts._compat.code import CUDA_SOURCE_ENDINGS, CodeFile
-from gpufacts._compat.platforms import wheel_platform
+from gpufacts._compat.binaries.sections import DamagedError, Window
+from gpufacts._compat.code import CUDA_SOURCE_ENDINGS, CodeFile, wheel_platform
 from gpufacts._core.errors import InputError
 from gpufacts._render.text import some_of
 

@@ -8,10 +8,19 @@ from gpufacts._compat.code import CodeFile, ImageKind, InstalledPackage
 from gpufacts._compat.result import Compatibility, DeviceCode
 from gpufacts._compat.torch_builds import TorchBuild, install_command
 from gpufacts._compat.verdict import CompatVerdict
+from gpufacts._core.jsonform import json_document
 from gpufacts._core.version import Version
 
 
 def code_json(code: DeviceCode) -> dict[str, Any]:
+    return json_document(_code_fields(code))
+
+
+def compat_json(result: Compatibility) -> dict[str, Any]:
+    return json_document(_code_fields(result) | _verdict_fields(result))
+
+
+def _code_fields(code: DeviceCode) -> dict[str, Any]:
     return {
         "source": code.source,
         "kind": code.kind,
@@ -29,8 +38,8 @@ def code_json(code: DeviceCode) -> dict[str, Any]:
     }
 
 
-def compat_json(result: Compatibility) -> dict[str, Any]:
-    return code_json(result) | {
+def _verdict_fields(result: Compatibility) -> dict[str, Any]:
+    return {
         "runs": result.runs,
         "drivers": result.drivers,
         "gpus": [_verdict_json(verdict) for verdict in result.verdicts],

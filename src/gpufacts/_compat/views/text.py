@@ -1,16 +1,25 @@
 """What a source holds and where it runs, as text."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 from gpufacts import __version__
-from gpufacts._compat.code import CodeFile, CodeImage, ImageKind
+from gpufacts._compat.code import CodeFile, ImageKind, InstalledPackage
 from gpufacts._compat.result import Compatibility, DeviceCode
 from gpufacts._compat.torch_builds import TorchBuild
+from gpufacts._compat.torch_choice import BuildVerdict
 from gpufacts._compat.verdict import CompatVerdict
-from gpufacts._compat.views.verdicts import file_verdicts, package_verdicts, verdict_block
-from gpufacts._compat.views.wording import gpu_title, short_cause, short_headline
-from gpufacts._render.text import counted, paragraph, sections, some_of, table
-from gpufacts._targets.drivers import cuda_for_machine_code, driver_branch
+from gpufacts._compat.views.verdicts import (
+    file_verdicts,
+    gpu_title,
+    package_verdicts,
+    short_cause,
+    short_headline,
+    verdict_block,
+)
+from gpufacts._render.table import Column, Row, Table
+from gpufacts._render.text import counted, paragraph, sections, some_of
+from gpufacts._targets.toolkits import cuda_for_machine_code, driver_branch
 
 _LABELS: dict[ImageKind, str] = {
     "machine_code": "Machine code",
@@ -103,38 +112,40 @@ def _listing(files: Sequence[CodeFile]) -> Iterator[str]:
 
 
 def _packages_table(code: DeviceCode) -> str:
-    rows = []
-    for package in sorted(code.packages, key=lambda package: package.name.lower()):
-        images = {image for file in package.files for image in file.distinct_images}
-        cuda = package.cuda.major if package.cuda else ""
-        targets = (_target_numbers(images, kind) for kind in _ALWAYS_LISTED)
-        rows.append([f"{package.name} {package.version}", cuda, *targets])
-    return table(["Package", "CUDA", "Machine code", "PTX"], rows, wrap=(2, 3))
+    columns: list[Column[InstalledPackage]] = [
+        Column("Package", lambda package: f"{package.name} {package.version}"),
+        Column("CUDA", lambda package: package.cuda and package.cuda.major, unknown=""),
+        Column("Machine code", partial(_target_numbers, "machine_code"), wraps=True),
+        Column("PTX", partial(_target_numbers, "ptx"), wraps=True),
+    ]
+    return Table(columns, sorted(code.packages, key=lambda package: package.name.lower())).text()
 
 
-def _target_numbers(images: Collection[CodeImage], kind: ImageKind) -> str:
+def _target_numbers(kind: ImageKind, package: InstalledPackage) -> str:
+    images = (image for file in package.files for image in file.distinct_images)
     targets = sorted({image.target for image in images if image.kind == kind})
     return " ".join(target.number for target in targets)
 
 
 def _builds_table(builds: Sequence[TorchBuild]) -> str:
-    rows = [
-        [
-            _build_label(build, [platform]),
-            platform,
-            f"{driver_branch(cuda_for_machine_code(build.cuda))}+",
-            (architectures or "unknown").replace(";", " "),
-        ]
-        for build in builds
-        for platform, architectures in build.architectures.items()
+    def architectures(row: tuple[TorchBuild, str]) -> str:
+        build, platform = row
+        return (build.architectures[platform] or "unknown").replace(";", " ")
+
+    columns: list[Column[tuple[TorchBuild, str]]] = [
+        Column("PyTorch", lambda row: _build_label(row[0], [row[1]])),
+        Column("Platform", lambda row: row[1]),
+        Column("Driver", lambda row: f"{driver_branch(cuda_for_machine_code(row[0].cuda))}+"),
+        Column("Architectures", architectures, wraps=True),
     ]
-    header = ["PyTorch", "Platform", "Driver", "Architectures"]
-    return "\n".join([table(header, rows, wrap=(3,)), *_pypi_footnote(rows)]) if rows else ""
+    rows = [(build, platform) for build in builds for platform in build.architectures]
+    return _with_pypi_footnote(Table(columns, rows))
 
 
-def _pypi_footnote(rows: Sequence[Sequence[str]]) -> list[str]:
-    is_marked = any(row[0].endswith("*") for row in rows)
-    return ["* A plain `pip install` of this version gives this build."] if is_marked else []
+def _with_pypi_footnote(table: Table[Row]) -> str:
+    is_marked = any(table.columns[0].text_of(row).endswith("*") for row in table.rows)
+    footnote = "\n* A plain `pip install` of this version gives this build."
+    return table.text() + (footnote if is_marked else "")
 
 
 def _build_choice(result: Compatibility) -> Iterator[str]:
@@ -145,11 +156,11 @@ def _build_choice(result: Compatibility) -> Iterator[str]:
         yield _builds_table(result.builds)
         return
     hosts = {verdict.host.tag for verdict in result.verdicts}
-    rows = [
-        [_build_label(variant.build, hosts), _variant_summary(variant.verdicts)]
-        for variant in result.build_verdicts
+    columns: list[Column[BuildVerdict]] = [
+        Column("PyTorch", lambda variant: _build_label(variant.build, hosts)),
+        Column("Verdict", lambda variant: _variant_summary(variant.verdicts), wraps=True),
     ]
-    yield "\n".join([table(["PyTorch", "Verdict"], rows, wrap=(1,)), *_pypi_footnote(rows)])
+    yield _with_pypi_footnote(Table(columns, result.build_verdicts))
 
 
 def _build_headline(result: Compatibility, is_one_build: bool) -> str:

@@ -1,30 +1,168 @@
-"""Verdicts as text: a paragraph for each of a few GPUs, and a grid for more."""
+"""Verdicts as text, for one package or for a table of them."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
+from posixpath import basename
 
+from gpufacts._compat.code import InstalledPackage
 from gpufacts._compat.environment import is_torch
-from gpufacts._compat.libraries import is_cuda_library
+from gpufacts._compat.judge import older_builds
+from gpufacts._compat.libraries import described, is_cuda_library
 from gpufacts._compat.result import Compatibility
 from gpufacts._compat.torch_builds import install_command
 from gpufacts._compat.verdict import CompatVerdict, PackageVerdict
-from gpufacts._compat.views.wording import (
-    MARK_MEANINGS,
-    gpu_title,
-    headline,
-    mark,
-    package_remark,
-    short_cause,
-    short_headline,
+from gpufacts._render.table import Column, Table
+from gpufacts._render.text import counted, paragraph, some_of, terminal_width
+from gpufacts._targets.toolkits import (
+    driver_branch,
+    driver_number,
+    drivers_for,
+    first_cuda,
+    last_cuda,
 )
-from gpufacts._render.text import counted, paragraph, some_of, table, terminal_width
-from gpufacts._targets.drivers import driver_branch, drivers_for, last_cuda
+
+_HEADLINES = {
+    "native": "runs natively",
+    "jit": "runs after JIT compilation",
+    "unknown": "unknown",
+    "partial": "runs only in part",
+    "none": "does not run",
+}
+_MARKS = {"unknown": "?", "partial": "PART", "none": "NO"}
+MARK_MEANINGS = {
+    "jit": "runs after JIT compilation",
+    "PTX": "has no SASS",
+    "PART": "runs only in part",
+    "?": "unknown",
+    "-": "does not count here",
+}
+_CAUSES = {
+    "dropped_gpu": "the driver has dropped this GPU",
+    "without_cuda": "built without CUDA",
+    "wrong_host": "built for another host",
+    "no_library": "no library for PyTorch's CUDA",
+    "unknown_code": "not all of its targets are known",
+    "unread": "not all of it could be read",
+    "no_cuda_code": "holds no CUDA code",
+    "compiled_at_run_time": "compiles its kernels at run time",
+    "contradicted": "the report shows otherwise",
+}
 
 _MOST_PARAGRAPHS = 2
 _BAD_MARKS = frozenset(("NO", "PART", "PTX", "?"))
 _BRAND = re.compile(r"^(NVIDIA )?(GeForce |Tesla )?")
-# A grid's columns are two spaces apart, and this is the least room for its names.
-_GAP, _NARROWEST_NAME = 2, 16
+# This is the least room for the names in a grid.
+_NARROWEST_NAME = 16
+
+
+def headline(verdict: CompatVerdict) -> str:
+    if verdict.cause == "no_sass":
+        return "has no SASS"
+    return "runs" if verdict.outcome == "partial" and verdict.runs else _HEADLINES[verdict.outcome]
+
+
+def short_headline(verdict: CompatVerdict) -> str:
+    return headline(verdict).removesuffix(" compilation")
+
+
+def mark(judged: PackageVerdict) -> str:
+    """A verdict as a cell of a grid, in which only the failures have capitals."""
+    verdict = judged.verdict
+    if verdict.runs:
+        return "jit" if verdict.outcome == "jit" else "yes"
+    if not judged.counts:
+        return "-"
+    return "PTX" if verdict.cause == "no_sass" else _MARKS[verdict.outcome]
+
+
+def gpu_title(verdict: CompatVerdict, among: Sequence[CompatVerdict]) -> str:
+    """The GPU's name, with the driver or the host where those tell it from others."""
+    title = f"{verdict.name} ({verdict.compute_capability})"
+    alike = [other for other in among if other.name == verdict.name]
+    if verdict.driver_cuda and len({other.driver_cuda for other in alike}) > 1:
+        title += f", driver for CUDA {verdict.driver_cuda}"
+    if any(verdict.host) and len({other.host for other in alike}) > 1:
+        title += f", on {verdict.host}"
+    return title
+
+
+def package_remark(judged: PackageVerdict) -> str:
+    """Why a package runs or does not, and the way out."""
+    package, verdict = judged.package, judged.verdict
+    if verdict.cause is None:
+        if package.optional_for:
+            return f"CUDA code only for {package.optional_for}"
+        if verdict.library_cuda:
+            return f"with its CUDA {verdict.library_cuda} library"
+        if verdict.outcome == "jit":
+            return f"only PTX for {verdict.compute_capability.sm}"
+        return f"built for CUDA {package.cuda.major}" if package.cuda else ""
+    if verdict.cause == "compiled_at_run_time":
+        return short_cause(verdict)
+    if package.optional_for:
+        return f"optional ({package.optional_for}): {short_cause(verdict)}"
+    return f"{short_cause(verdict)}; {_short_remedy(verdict)}"
+
+
+def short_cause(verdict: CompatVerdict) -> str:
+    target = verdict.compute_capability.sm
+    if verdict.cause == "old_driver":
+        if verdict.flag:
+            return f"its PTX needs CUDA {verdict.cuda_needed}"
+        if _driver_predates_gpu(verdict):
+            return "the driver is older than the GPU"
+        return f"needs CUDA {verdict.cuda_needed}"
+    if verdict.cause == "no_code":
+        if verdict.outcome == "partial":
+            files = some_of(map(basename, map(described, verdict.files_not_covered)), most=1)
+            return f"no {target} code in {files}"
+        return f"no code for {target}"
+    if verdict.cause == "no_sass":
+        return f"only PTX for {target}"
+    if verdict.cause == "old_nvrtc":
+        return f"its NVRTC lacks {target}"
+    if verdict.cause == "missing_library":
+        return f"lacks {some_of(verdict.missing_libraries)}"
+    return _CAUSES[verdict.cause or "unknown_code"]
+
+
+def _short_remedy(verdict: CompatVerdict) -> str:
+    has_other_torch = verdict.torch_build or verdict.library_cudas_that_run
+    if has_other_torch and verdict.cause != "missing_library":
+        other = verdict.torch_build or f"a PyTorch for CUDA {verdict.library_cudas_that_run[-1]}"
+        if verdict.cause == "old_driver":
+            return f"{_update(verdict)} or {other}"
+        return f"install {other}"
+    if verdict.cause == "old_driver" and verdict.cuda_needed and verdict.driver_cuda:
+        if verdict.flag:
+            return f"{_update(verdict)}, or build for {verdict.compute_capability.sm}"
+        if _driver_predates_gpu(verdict):
+            return _update(verdict)
+        older = older_builds(verdict.driver_cuda, verdict.cuda_needed)
+        return f"{_update(verdict)} or a {older} build"
+    if verdict.cause in ("no_code", "no_sass", "old_nvrtc"):
+        is_needed = any(map(is_cuda_library, verdict.files_not_covered))
+        may_ignore = verdict.outcome == "partial" and verdict.flag and not is_needed
+        return "get a build for this GPU" + (", or --ignore that" if may_ignore else "")
+    if verdict.cause == "without_cuda":
+        return "build it from source"
+    if verdict.cause == "unread":
+        return "install it again"
+    if verdict.cause == "unknown_code":
+        return "--json has the reason"
+    remedy = verdict.remedy or ""
+    return remedy[:1].lower() + remedy[1:].removesuffix(".")
+
+
+def _driver_predates_gpu(verdict: CompatVerdict) -> bool:
+    first = first_cuda(verdict.compute_capability)
+    return bool(first and verdict.driver_cuda and verdict.driver_cuda < first)
+
+
+def _update(verdict: CompatVerdict) -> str:
+    number = verdict.cuda_needed and driver_number(verdict.cuda_needed)
+    return f"install driver {number}" if number else "install a newer driver"
 
 
 def verdict_block(verdict: CompatVerdict, among: Sequence[CompatVerdict]) -> str:
@@ -36,12 +174,12 @@ def file_verdicts(verdicts: Sequence[CompatVerdict]) -> Iterator[str]:
     if len(verdicts) <= _MOST_PARAGRAPHS:
         yield from (verdict_block(verdict, verdicts) for verdict in verdicts)
         return
-    titles = (_BRAND.sub("", gpu_title(verdict, verdicts)) for verdict in verdicts)
-    rows = [
-        [title, short_headline(verdict), "" if verdict.runs else short_cause(verdict)]
-        for title, verdict in zip(titles, verdicts, strict=True)
+    columns: list[Column[CompatVerdict]] = [
+        Column("GPU", lambda verdict: _BRAND.sub("", gpu_title(verdict, verdicts)), wraps=True),
+        Column("Verdict", short_headline),
+        Column("Why", lambda verdict: "" if verdict.runs else short_cause(verdict), wraps=True),
     ]
-    yield table(["GPU", "Verdict", "Why"], rows, wrap=(0, 2))
+    yield Table(columns, verdicts).text()
     yield from _problems([("", v, gpu_title(v, verdicts)) for v in verdicts if not v.runs])
     yield _driver_needed([verdict for verdict in verdicts if verdict.runs])
 
@@ -139,8 +277,12 @@ def _environment_report(verdict: CompatVerdict) -> Iterator[str]:
             1, [counted(folded, "CUDA library package"), "as torch", "PyTorch installs them"]
         )
     is_cramped = max(len(row[0]) for row in cells) > terminal_width() // 2
-    header = ["Package", "Verdict", "Why, and the way out"]
-    yield table(header, cells, wrap=(0, 2) if is_cramped else (2,))
+    columns: list[Column[list[str]]] = [
+        Column("Package", itemgetter(0), wraps=is_cramped),
+        Column("Verdict", itemgetter(1)),
+        Column("Why, and the way out", itemgetter(2), wraps=True),
+    ]
+    yield Table(columns, cells).text()
 
 
 def _follows_torch(judged: PackageVerdict, whole: CompatVerdict) -> bool:
@@ -176,29 +318,28 @@ def _summary(result: Compatibility) -> str:
 def _grid(result: Compatibility) -> Iterator[str]:
     """A row for each package and a column for each GPU, in as many tables as the width takes."""
     verdicts = result.verdicts
-    headings = [_heading(verdict, verdicts) for verdict in verdicts]
-    columns = [{id(j.package): mark(j) for j in verdict.packages} for verdict in verdicts]
-    rows = sorted(
-        ([f"{p.name} {p.version}".strip(), *(c[id(p)] for c in columns)] for p in result.packages),
-        key=lambda row: (_BAD_MARKS.isdisjoint(row[1:]), row[0].lower()),
+    marks = [{id(j.package): mark(j) for j in verdict.packages} for verdict in verdicts]
+    by_gpu: list[Column[InstalledPackage]] = [
+        Column(_heading(verdict, verdicts), of_gpu.get).through(id)
+        for verdict, of_gpu in zip(verdicts, marks, strict=True)
+    ]
+
+    def name(package: InstalledPackage) -> str:
+        return f"{package.name} {package.version}".strip()
+
+    def order(package: InstalledPackage) -> tuple[bool, str]:
+        return _BAD_MARKS.isdisjoint(of_gpu[id(package)] for of_gpu in marks), name(package).lower()
+
+    rows = sorted(result.packages, key=order)
+    # A wheel's name is often too long to share its line, and is of no use in pieces.
+    room = max(terminal_width() - Table(by_gpu, rows).text_width(), _NARROWEST_NAME)
+    title = "Wheel" if result.kind == "wheels" else "Package"
+    names: Column[InstalledPackage] = Column(
+        title, lambda package: "" if len(name(package)) > room else name(package)
     )
-    widths = [max(map(len, heading.split("\n"))) + _GAP for heading in headings]
-    parts: list[list[int]] = [[]]
-    for column, width in enumerate(widths):
-        used = _NARROWEST_NAME + sum(widths[other] for other in parts[-1])
-        if parts[-1] and used + width > terminal_width():
-            parts.append([])
-        parts[-1].append(column)
-    for part in parts:
-        room = terminal_width() - sum(widths[column] for column in part)
-        lines = []
-        for name, *marks in rows:
-            # A wheel's name is often too long to share its line, and is of no use in pieces.
-            lines += [[name]] if len(name) > room else []
-            lines.append(["" if len(name) > room else name, *(marks[column] for column in part)])
-        title = "Wheel" if result.kind == "wheels" else "Package"
-        yield table([title, *(headings[column] for column in part)], lines)
-    used_marks = {cell for row in rows for cell in row[1:]}
+    for table in Table([names, *by_gpu], rows).split_to_fit():
+        yield table.text(above=lambda package: [] if names.value(package) else [name(package)])
+    used_marks = {cell for of_gpu in marks for cell in of_gpu.values()}
     legend = [f"{cell}: {words}" for cell, words in MARK_MEANINGS.items() if cell in used_marks]
     yield paragraph("; ".join(legend))
 

@@ -6,13 +6,12 @@ from functools import partial
 from pathlib import PurePath
 
 from gpufacts._core.errors import InputError
-from gpufacts._core.files import StrPath
+from gpufacts._core.files import StrPath, natural_order
+from gpufacts._health.assess import checked_policy
 from gpufacts._health.fleet.compare import DIFFERENCES, compare
-from gpufacts._health.fleet.grouping import natural_order
 from gpufacts._health.fleet.machines import fleet_machine
 from gpufacts._health.fleet.result import Fleet
 from gpufacts._health.identity import group_samples
-from gpufacts._health.policy import checked_policy
 from gpufacts._health.samples import read_samples
 from gpufacts._machine.folders import SAVED_ENDINGS
 from gpufacts._machine.result import Machine

@@ -37,7 +37,7 @@ def latest_state(files: Sequence[FleetMachine]) -> FleetMachine:
     if measured is newest or measured.driver_version != newest.driver_version:
         return newest
     gpus = (
-        replace(new, figures=old.figures) if old and not any(_gpu_changes(old, new)) else new
+        replace(new, _figures=old._figures) if old and not any(_gpu_changes(old, new)) else new
         for old, new in _pair_gpus(measured.gpus, newest.gpus)
         if new
     )
@@ -45,7 +45,7 @@ def latest_state(files: Sequence[FleetMachine]) -> FleetMachine:
 
 
 def _has_test_results(file: FleetMachine) -> bool:
-    return any(gpu.figures.values or gpu.figures.failures for gpu in file.gpus)
+    return any(gpu._figures.values or gpu._figures.failures for gpu in file.gpus)
 
 
 def _pair_gpus(
@@ -145,8 +145,8 @@ def _setting_changes(old: FleetGpu, new: FleetGpu) -> Iterator[MachineChange]:
 
 
 def _speed_changes(old: FleetGpu, new: FleetGpu) -> Iterator[MachineChange]:
-    for test, after in new.figures.values.items():
-        before = old.figures.values.get(test)
+    for test, after in new._figures.values.items():
+        before = old._figures.values.get(test)
         if before and abs(after / before - 1) > test.margin / 2:
             yield MachineChange(
                 gpu=new,

@@ -1,4 +1,4 @@
-"""Builds a Fleet from the machines that were read."""
+"""Groups the machines that were built alike, and compares them."""
 
 import math
 from collections import Counter
@@ -7,11 +7,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpufacts._core.errors import GpuFactsError
-from gpufacts._core.findings import HealthFinding, UncheckedRule
-from gpufacts._health.assess import GPU_COUNT_RULE
+from gpufacts._core.files import natural_order
+from gpufacts._core.findings import Finding, UncheckedRule
+from gpufacts._health.assess import GPU_COUNT_RULE, Policy
 from gpufacts._health.fleet.changes import find_changes, latest_state
-from gpufacts._health.fleet.differences import find_differences, tally_settings
-from gpufacts._health.fleet.grouping import group_machines
+from gpufacts._health.fleet.differences import (
+    find_differences,
+    find_distributions,
+    find_slow_gpus,
+    tally_settings,
+)
 from gpufacts._health.fleet.machines import (
     CAPACITIES,
     FleetGpu,
@@ -21,15 +26,21 @@ from gpufacts._health.fleet.machines import (
 )
 from gpufacts._health.fleet.result import Fleet, FleetGroup, FleetTotal, MachineHistory
 from gpufacts._health.fleet.settings import DRIVER, MODEL, SETTINGS
-from gpufacts._health.fleet.speeds import find_distributions, find_slow_gpus
 from gpufacts._health.history import judge_series
 from gpufacts._health.identity import Series
-from gpufacts._health.policy import Policy
 from gpufacts._health.result import UnreadableFile
 from gpufacts._render.text import some_of
 from gpufacts._targets.api import targets
 from gpufacts._targets.result import Targets
 from gpufacts._targets.toolkits import CudaVersion
+
+# Each GPU model of a machine, and how many of it there are.
+Build = tuple[tuple[str, int], ...]
+
+# One machine of another model stands out only beside this many that are alike.
+_LEAST_FOR_UNIFORM = 3
+# Machines are sold with 1, 2, 3 or 4 GPUs. Above that, an odd number means that one is lost.
+_MOST_SOLD_SINGLY = 4
 
 # The rule of every finding that comes from comparing.
 DIFFERENCES = (
@@ -38,6 +49,73 @@ DIFFERENCES = (
     "change",
     *(setting.key for setting in (DRIVER, MODEL, *SETTINGS)),
 )
+
+
+def group_machines(machines: Sequence[FleetMachine]) -> dict[Build, list[FleetMachine]]:
+    """Each usual build and its machines, the odd ones included. The largest group is first."""
+    builds: dict[Build, list[FleetMachine]] = {}
+    for machine in machines:
+        builds.setdefault(tuple(sorted(machine.models.items())), []).append(machine)
+    in_fleet = Counter(gpu.model for machine in machines for gpu in machine.gpus)
+    by_main_model: dict[str | None, list[Build]] = {}
+
+    def largest_first(build: Build) -> tuple[int, int, int, Build]:
+        return -_size(build), -len(builds[build]), len(build), build
+
+    for build in sorted(builds, key=largest_first):
+        main = max(build, key=lambda item: (item[1], in_fleet[item[0]]))[0] if build else None
+        by_main_model.setdefault(main, []).append(build)
+
+    groups: dict[Build, list[FleetMachine]] = {}
+    for family in by_main_model.values():
+        shares = {build: len(builds[build]) for build in family}
+        usual: list[Build] = []
+        for build in family:
+            fuller = [other for other in usual if _has_lost_gpus(build, other, shares)]
+            if not fuller:
+                usual.append(build)
+            nearest = min(fuller, key=lambda other: _distance(build, other), default=build)
+            groups.setdefault(nearest, []).extend(builds[build])
+    groups = _with_lone_exception(dict(sorted(groups.items(), key=lambda item: -len(item[1]))))
+    for members in groups.values():
+        members.sort(key=lambda machine: natural_order(machine.name))
+    return groups
+
+
+def _size(build: Build) -> int:
+    return sum(count for _, count in build)
+
+
+def _shared(build: Build, other: Build) -> int:
+    return (Counter(dict(build)) & Counter(dict(other))).total()
+
+
+def _distance(build: Build, usual: Build) -> tuple[int, int]:
+    shared = _shared(build, usual)
+    return _size(build) - shared, _size(usual) - shared
+
+
+def _has_lost_gpus(build: Build, usual: Build, machines: dict[Build, int]) -> bool:
+    """Whether `build` looks like `usual` with GPUs lost or swapped, and not like another order."""
+    kept, whole = _shared(build, usual), _size(usual)
+    if machines[build] > 1:
+        # However many machines have seven of eight GPUs, nobody ordered them so.
+        return kept > _MOST_SOLD_SINGLY and kept % 2 == 1
+    is_the_rule = machines[usual] > sum(machines.values()) / 2
+    return kept > whole / 2 or is_the_rule
+
+
+def _with_lone_exception(
+    groups: dict[Build, list[FleetMachine]],
+) -> dict[Build, list[FleetMachine]]:
+    """In an otherwise uniform fleet, one machine with other GPUs in the same slots stands out."""
+    with_gpus = [build for build in groups if build]
+    if len(with_gpus) == 2:
+        usual, other = with_gpus
+        is_lone = len(groups[other]) == 1 and len(groups[usual]) >= _LEAST_FOR_UNIFORM
+        if is_lone and _size(other) == _size(usual):
+            groups[usual] += groups.pop(other)
+    return groups
 
 
 def compare(
@@ -104,7 +182,7 @@ def _last_of_each_file(series: Series) -> list[FleetMachine]:
 
 def _compare_group(
     models: dict[str, int], machines: Sequence[FleetMachine], ignore: set[str]
-) -> tuple[FleetGroup, list[HealthFinding]]:
+) -> tuple[FleetGroup, list[Finding]]:
     differences = [one for one in find_differences(models, machines) if one.rule not in ignore]
     # With no distributions, no GPU and no group is slow.
     measured = () if "measurement" in ignore else machines
@@ -112,7 +190,7 @@ def _compare_group(
     group = FleetGroup(
         models=models,
         machines=tuple(machines),
-        settings=tuple(tally_settings(machines, differences)),
+        _settings=tuple(tally_settings(machines, differences)),
         distributions=tuple(distributions.values()),
     )
     return group, [*differences, *find_slow_gpus(measured, distributions)]
@@ -154,8 +232,8 @@ def _with_driver_names(by_machine: list[list[FleetMachine]]) -> list[list[FleetM
 
 
 def _changes_for_the_worse(
-    histories: Sequence[MachineHistory], known: Sequence[HealthFinding], ignore: set[str]
-) -> list[HealthFinding]:
+    histories: Sequence[MachineHistory], known: Sequence[Finding], ignore: set[str]
+) -> list[Finding]:
     """A change is left out if the comparison with peers has found it already."""
     reported = {(one.machine, gpu_label(one), one.subject or one.rule) for one in known}
     findings = (
@@ -184,7 +262,7 @@ def _not_checked(groups: Sequence[FleetGroup]) -> tuple[UncheckedRule, ...]:
             if len(group.machines) == 1:
                 checks.append(("peers", "differences from other machines", "no peers"))
             checks += [(one.rule, one.title, one.reason) for one in machine.health.not_checked]
-            keys = {test.key: None for gpu in machine.gpus for test in gpu.figures.inconclusive}
+            keys = {test.key: None for gpu in machine.gpus for test in gpu._figures.inconclusive}
             checks += [(key, f"{key} (inconclusive)", "neither healthy nor low") for key in keys]
             for rule, title, reason in checks:
                 reasons, names = found.setdefault((rule, title), ({}, {}))

@@ -1,13 +1,17 @@
-"""How the machines of a group differ in build and settings. Unknown is never different."""
+"""How a machine differs from its group, in its settings and in its speeds."""
 
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpufacts._core.findings import HealthFinding
+from gpufacts._core.findings import Finding
 from gpufacts._health.fleet.machines import FleetGpu, FleetMachine, difference, gpu_label
-from gpufacts._health.fleet.result import SettingTally, SettingValue, models_text
-from gpufacts._health.fleet.settings import DRIVER, MODEL, SETTINGS, SettingRule
+from gpufacts._health.fleet.result import Distribution, SettingTally, SettingValue, models_text
+from gpufacts._health.fleet.settings import DRIVER, MODEL, SETTINGS, ComparedTest, SettingRule
+
+# Where this share of a group is low in a test, its GPUs are not listed one by one.
+_NEARLY_ALL = 0.9
 
 
 class _Reading(NamedTuple):
@@ -20,7 +24,7 @@ class _Reading(NamedTuple):
 
 def find_differences(
     usual_models: Mapping[str, int], machines: Sequence[FleetMachine]
-) -> Iterator[HealthFinding]:
+) -> Iterator[Finding]:
     for machine in machines:
         yield from _build_differences(machine, Counter(usual_models))
     drivers = [
@@ -33,7 +37,7 @@ def find_differences(
         yield from _setting_differences(model, machines)
 
 
-def _setting_differences(model: str, machines: Sequence[FleetMachine]) -> Iterator[HealthFinding]:
+def _setting_differences(model: str, machines: Sequence[FleetMachine]) -> Iterator[Finding]:
     by_machine = {
         machine.name: [gpu for gpu in machine.gpus if gpu.model == model] for machine in machines
     }
@@ -64,7 +68,7 @@ def _count_settings(gpus: Iterable[FleetGpu]) -> defaultdict[str, Counter[Any]]:
 
 
 def tally_settings(
-    machines: Sequence[FleetMachine], findings: Sequence[HealthFinding]
+    machines: Sequence[FleetMachine], findings: Sequence[Finding]
 ) -> Iterator[SettingTally]:
     """Each setting's values, marked odd where the findings name them."""
     gpus = [gpu for machine in machines for gpu in machine.gpus]
@@ -87,7 +91,7 @@ def tally_settings(
             yield SettingTally(rule.key, rule.label, tuple(values))
 
 
-def _build_differences(machine: FleetMachine, usual: Counter[str]) -> Iterator[HealthFinding]:
+def _build_differences(machine: FleetMachine, usual: Counter[str]) -> Iterator[Finding]:
     models = machine.models
     if models == usual:
         return
@@ -115,9 +119,7 @@ def _build_differences(machine: FleetMachine, usual: Counter[str]) -> Iterator[H
         )
 
 
-def _odd_values(
-    rule: SettingRule, machines: Sequence[Sequence[_Reading]]
-) -> Iterator[HealthFinding]:
+def _odd_values(rule: SettingRule, machines: Sequence[Sequence[_Reading]]) -> Iterator[Finding]:
     """`machines` holds each machine's readings of one setting."""
     values = [reading.value for readings in machines for reading in readings]
     rounded = _commonest_neighbours(rule, Counter(values))
@@ -177,3 +179,90 @@ def _usual_mix(rule: SettingRule, mixes: Sequence[Counter[Any]]) -> Counter[Any]
 def _counts_text(rule: SettingRule, counts: Counter[Any]) -> str:
     listed = [f"{rule.show(value)} ({count:,})" for value, count in counts.most_common(4)]
     return ", ".join([*listed, "..."] if len(counts) > len(listed) else listed)
+
+
+def find_distributions(machines: Sequence[FleetMachine]) -> dict[ComparedTest, Distribution]:
+    values, fractions, low_reasons = defaultdict(list), defaultdict(list), defaultdict(list)
+    for figures in (gpu._figures for machine in machines for gpu in machine.gpus):
+        for test, value in figures.values.items():
+            values[test].append(value)
+        for test, fraction in figures.fractions_of_peak.items():
+            fractions[test].append(fraction)
+        for test in figures.failures.keys() & figures.values.keys():
+            low_reasons[test].append(figures.failures[test])
+    return {
+        test: _distribution(test, sorted(test_values), fractions[test], low_reasons[test])
+        for test, test_values in values.items()
+    }
+
+
+def has_outliers(distribution: Distribution) -> bool:
+    lowest, highest = distribution.values[0], distribution.values[-1]
+    return distribution.is_odd(lowest) or distribution.is_odd(highest)
+
+
+def find_slow_gpus(
+    machines: Sequence[FleetMachine], distributions: dict[ComparedTest, Distribution]
+) -> Iterator[Finding]:
+    """Each figure beyond its group's threshold, and each failed test that is not the group's."""
+    with_outliers = {test for test, group in distributions.items() if has_outliers(group)}
+    low_everywhere = {
+        test
+        for test, group in distributions.items()
+        if group.slow and group.low_gpus >= _NEARLY_ALL * len(group.values)
+    }
+    named_gpus = ((machine.name, gpu) for machine in machines for gpu in machine.gpus)
+    for name, gpu in named_gpus:
+        values, failures = gpu._figures.values, gpu._figures.failures
+        # Most groups have no outlier, and then only the failures need a look.
+        for test in (values | failures) if with_outliers else failures:
+            value, failure = values.get(test), failures.get(test)
+            median = None
+            if value is not None and test in with_outliers and distributions[test].is_odd(value):
+                median = distributions[test].median
+            elif not failure or (value is not None and test in low_everywhere):
+                continue
+            yield difference(
+                name,
+                gpu,
+                rule="measurement",
+                subject=test.key,
+                value=value,
+                expected=median,
+                cause=_message(test, value, median, failure),
+            )
+
+
+def _distribution(
+    test: ComparedTest, values: list[float], fractions: list[float], low_reasons: list[str]
+) -> Distribution:
+    # Of an even count this takes the better, so that of two GPUs the slow one is the odd one.
+    median = (statistics.median_low if test.is_latency else statistics.median_high)(values)
+    fraction = statistics.median_high(fractions) if fractions else None
+    slow = None
+    if len(values) > 1 and len(low_reasons) > len(values) / 2:
+        of_peak = "" if fraction is None else f", {fraction:.0%} of the theoretical peak"
+        ((reason, _),) = Counter(low_reasons).most_common(1)
+        slow = (
+            f"{test.name} has a median of {test.show(median)}{of_peak}, and is low on "
+            f"{len(low_reasons):,} of {len(values):,} GPUs: {reason}"
+        )
+    return Distribution(
+        _test=test,
+        values=tuple(values),
+        median=median,
+        threshold=test.threshold(median),
+        median_fraction_of_peak=fraction,
+        low_gpus=len(low_reasons),
+        slow=slow,
+    )
+
+
+def _message(
+    test: ComparedTest, value: float | None, median: float | None, failure: str | None
+) -> str:
+    message = test.name if value is None else f"{test.name} {test.show(value)}"
+    if value is not None and median is not None:
+        share = f"{value / median:.0%} of" if median else "against"
+        message += f", {share} the median {test.show(median)}"
+    return f"{message}: {failure}" if failure else message

@@ -7,13 +7,12 @@ from typing import Any
 
 from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.errors import UnknownFigureError, UnsupportedPrecisionError
-from gpufacts._core.findings import HealthFinding, MachineHealth
+from gpufacts._core.findings import Finding, MachineHealth
 from gpufacts._core.frozen import FrozenMap
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.version import Version
 from gpufacts._health.assess import PARTIAL_FILE
-from gpufacts._health.fleet.figures import GpuFigures, figures_of, model_of
-from gpufacts._health.fleet.settings import settings_of
+from gpufacts._health.fleet.settings import GpuFigures, figures_of, model_of, settings_of
 from gpufacts._machine.problems import Problem
 from gpufacts._machine.result import Machine, is_seen_by_driver
 
@@ -43,7 +42,7 @@ class FleetGpu:
     # What it adds to `Fleet.totals`: 0 for a precision that it lacks, and None if unknown.
     capacities: Mapping[str, float | None]
     # Its measurements.
-    figures: GpuFigures
+    _figures: GpuFigures
 
     @property
     def label(self) -> str:
@@ -79,7 +78,7 @@ class FleetMachine:
     @property
     def is_measured(self) -> bool:
         """Whether the speed of every one of its GPUs was measured."""
-        return all(gpu.figures.is_measured for gpu in self.gpus) and bool(self.gpus)
+        return all(gpu._figures.is_measured for gpu in self.gpus) and bool(self.gpus)
 
     @property
     def is_checked(self) -> bool:
@@ -99,9 +98,9 @@ def difference(
     value: object,
     expected: object,
     subject: str | None = None,
-) -> HealthFinding:
+) -> Finding:
     """Make the finding for a machine or a GPU that is unlike its peers, or its own past."""
-    return HealthFinding(
+    return Finding(
         rule=rule,
         severity="difference",
         cause=cause,
@@ -117,7 +116,7 @@ def difference(
     )
 
 
-def gpu_label(finding: HealthFinding) -> str | None:
+def gpu_label(finding: Finding) -> str | None:
     """Return the `FleetGpu.label` of a finding's GPU, or None for the machine as a whole."""
     return finding.pci_address if finding.gpu_index is None else str(finding.gpu_index)
 
@@ -186,7 +185,7 @@ def _whole_gpus(machine: Machine, known: KnownCapacities) -> tuple[FleetGpu, ...
                 compute_capability=gpu.compute_capability,
                 settings=settings_of(gpu, mig_slices),
                 capacities=known[kind],
-                figures=figures_of(machine, [gpu, *mig_slices]),
+                _figures=figures_of(machine, [gpu, *mig_slices]),
             )
         )
     return tuple(sorted(gpus, key=lambda gpu: (gpu.index is None, gpu.index or 0)))

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
-from gpufacts._core.findings import HealthFinding, UncheckedRule
-from gpufacts._health.fleet.figures import ComparedTest
+from gpufacts._core.findings import Finding, UncheckedRule
 from gpufacts._health.fleet.machines import FleetGpu, FleetMachine
+from gpufacts._health.fleet.settings import ComparedTest
 from gpufacts._health.result import UnreadableFile
-from gpufacts._render.result import Result
+from gpufacts._render.result import Result, views_in
 from gpufacts._targets.result import Targets
 
 
@@ -27,7 +27,7 @@ class SettingValue(NamedTuple):
 class SettingTally(NamedTuple):
     """The values that one setting has within a group."""
 
-    # As in `HealthFinding.rule`.
+    # As in `Finding.rule`.
     key: str
     # The setting in words.
     label: str
@@ -39,7 +39,7 @@ class SettingTally(NamedTuple):
 class Distribution:
     """One measurement over a group's GPUs of one model."""
 
-    test: ComparedTest
+    _test: ComparedTest
     # In ascending order.
     values: tuple[float, ...]
     median: float
@@ -52,9 +52,24 @@ class Distribution:
     # Why the group is slow as a whole, if it is.
     slow: str | None
 
+    @property
+    def key(self) -> str:
+        """The test, as in `Gpu.measurements`."""
+        return self._test.key
+
+    @property
+    def model(self) -> str:
+        """The model of GPU."""
+        return self._test.model
+
+    @property
+    def unit(self) -> str:
+        """The unit of the values."""
+        return self._test.unit
+
     def is_odd(self, value: float) -> bool:
         """Whether a GPU with this figure stands out."""
-        return self.test.is_worse(value, than=self.threshold)
+        return self._test.is_worse(value, than=self.threshold)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,9 +79,9 @@ class FleetGroup:
     # How many GPUs of each model its usual machine has.
     models: Mapping[str, int]
     machines: tuple[FleetMachine, ...]
-    # The values of each setting, and of each measurement, over its GPUs.
-    settings: tuple[SettingTally, ...]
+    # The values of each measurement over its GPUs.
     distributions: tuple[Distribution, ...]
+    _settings: tuple[SettingTally, ...]
 
     @property
     def name(self) -> str:
@@ -135,14 +150,20 @@ class FleetTotal:
 class Fleet(Result):
     """Many machines, compared. Each is in one group, as its newest file describes it."""
 
-    formats: ClassVar[tuple[str, ...]] = ("html", "csv", "json")
+    _views = views_in(
+        "gpufacts._health.fleet.views",
+        text="text:fleet_text",
+        data="data:fleet_json",
+        html="page:fleet_page",
+        csv="data:fleet_csv",
+    )
 
     # The largest is first.
     groups: tuple[FleetGroup, ...]
     # The faults and differences that make machines stand out, in the order of their names.
-    findings: tuple[HealthFinding, ...]
+    findings: tuple[Finding, ...]
     # The health checks' warnings. They make no machine stand out.
-    warnings: tuple[HealthFinding, ...]
+    warnings: tuple[Finding, ...]
     # What `healthy` does not cover.
     not_checked: tuple[UncheckedRule, ...]
     # The rules and differences that were left out on request.
@@ -171,7 +192,7 @@ class Fleet(Result):
         return tuple(machine for group in self.groups for machine in group.machines)
 
     @property
-    def faults(self) -> tuple[HealthFinding, ...]:
+    def faults(self) -> tuple[Finding, ...]:
         """The findings that `gpufacts check` calls faults."""
         return tuple(finding for finding in self.findings if finding.severity == "fault")
 
@@ -191,37 +212,15 @@ class Fleet(Result):
             return False
         return all(machine.is_checked for machine in self.machines) or None
 
-    def __str__(self) -> str:
-        return self.text()
-
     def text(self, *, details: bool = False) -> str:
         """The report. `details` adds each check that was not made, the totals and the targets."""
-        from gpufacts._health.fleet.views.text import fleet_text
-
-        return fleet_text(self, details)
+        return str(self._view("text", details=details))
 
     def __repr__(self) -> str:
         return (
             f"Fleet({len(self.machines)} machines, {len(self.groups)} groups, "
             f"{len(self.outliers)} outliers, healthy={self.healthy})"
         )
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `gpufacts fleet --json` prints."""
-        from gpufacts._health.fleet.views.data import fleet_json
-
-        return fleet_json(self)
-
-    def _content(self, form: str) -> str | bytes | Iterable[str]:
-        if form == "html":
-            from gpufacts._health.fleet.views.page import fleet_page
-
-            return fleet_page(self)
-        if form == "csv":
-            from gpufacts._health.fleet.views.data import fleet_csv
-
-            return fleet_csv(self)
-        return super()._content(form)
 
     def _inputs(self) -> Iterable[object]:
         return (*self.files, *(unreadable.file for unreadable in self.unreadable))

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from gpufacts._core.findings import HealthFinding
+from gpufacts._core.findings import Finding
 from gpufacts._health.result import ERROR_COUNTS, HealthReport
 
 _HELP = {
@@ -52,7 +52,7 @@ def prometheus_text(report: HealthReport) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _finding_labels(finding: HealthFinding) -> dict[str, str]:
+def _finding_labels(finding: Finding) -> dict[str, str]:
     return {
         **_gpu_labels(finding.gpu_index, finding.uuid, finding.pci_address),
         "rule": finding.rule,

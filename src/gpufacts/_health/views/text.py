@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from gpufacts._core.findings import MachineHealth, UncheckedRule
 from gpufacts._health.assess import TITLES
 from gpufacts._health.result import HealthReport
-from gpufacts._machine.views.findings import findings_text, gpu_list, not_checked_line
+from gpufacts._machine.views.text import findings_text, gpu_list, not_checked_line
 from gpufacts._render.text import counted, in_words, paragraph, printable, sections
 
 
-def report_text(report: HealthReport, details: bool) -> str:
+def report_text(report: HealthReport, details: bool = False) -> str:
     machines = report.machines
-    parts = [summary_line(report)]
+    parts = [_summary_line(report)]
     is_one = len(machines) == 1 and not report.unreadable
     parts += [findings_text(machines[0].findings)] if is_one else _findings_by_machine(machines)
     if report.unreadable:
@@ -30,7 +30,7 @@ def report_text(report: HealthReport, details: bool) -> str:
     return sections([*parts, "\n".join(filter(None, lines))])
 
 
-def summary_line(report: HealthReport) -> str:
+def _summary_line(report: HealthReport) -> str:
     """It is never wrapped, since scripts take it with `head -n 1`."""
     several = len(report.machines) > 1
     if faults := report.faults:

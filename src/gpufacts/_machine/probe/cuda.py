@@ -5,8 +5,15 @@ import sys
 from ctypes import byref, c_int, c_size_t, create_string_buffer
 
 from gpufacts._core.attributes import CUDA_ASKED
-from gpufacts._machine.probe.replies import Recorder, RefusedError, Report, load_library, or_none
-from gpufacts._machine.probe.sysroot import WSL_LIBRARIES, system_path
+from gpufacts._machine.probe.replies import (
+    WSL_LIBRARIES,
+    Recorder,
+    RefusedError,
+    Report,
+    load_library,
+    or_none,
+    system_path,
+)
 
 MPS_PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 _PEER_ATTRIBUTES = {"performance_rank": 1, "access_supported": 2, "native_atomics": 3}

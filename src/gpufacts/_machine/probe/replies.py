@@ -1,13 +1,22 @@
-"""How a probe passes on each reply at once, so that a later hang or crash loses none."""
+"""What every probe shares: where it looks for files, and how it records a reply."""
 
 import ctypes
 import faulthandler
+import os
 from collections.abc import Callable
 from typing import Any
+
+# Names a folder to read in place of "/", such as a host's root mounted in a container.
+ROOT_VARIABLE = "GPUFACTS_SYSROOT"
+WSL_LIBRARIES = "usr/lib/wsl/lib"
 
 # Where a reply goes in a snapshot's raw replies, such as ("devices", "0", "Name").
 ReplyPath = tuple[str, ...]
 Report = Callable[[tuple[ReplyPath, Any]], None]
+
+
+def system_path(path: str) -> str:
+    return os.path.join(os.environ.get(ROOT_VARIABLE) or "/", path)
 
 
 class RefusedError(Exception):

@@ -8,10 +8,9 @@ from functools import lru_cache
 from gpufacts._core import attributes
 from gpufacts._core.attributes import Query
 from gpufacts._core.errors import InputError
-from gpufacts._machine.log_times import MONTHS
-from gpufacts._machine.queries import STATE_QUERIES
-from gpufacts._machine.resolve.join import pci_address, uuid_digits
-from gpufacts._machine.state import ClockReason
+from gpufacts._machine.interpret.join import pci_address, uuid_digits
+from gpufacts._machine.kernel_log import MONTHS
+from gpufacts._machine.state import STATE_QUERIES, ClockReason
 
 SAVE_ADVICE = "Save a machine with `gpufacts snapshot -o FILE` or `nvidia-smi -q -x > FILE`."
 QUERIES = (*attributes.NVML_IDENTITY, *attributes.NVML_DETAILS, *STATE_QUERIES.values())

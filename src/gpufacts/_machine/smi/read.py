@@ -8,14 +8,13 @@ from typing import Any
 from gpufacts._core import attributes, driver_errors
 from gpufacts._core.errors import InputError
 from gpufacts._machine.hosts import refuse_too_many_hosts
-from gpufacts._machine.queries import STATE_QUERIES
-from gpufacts._machine.resolve.join import pci_address
-from gpufacts._machine.resolve.machine import refuse_too_many
+from gpufacts._machine.interpret.join import pci_address
+from gpufacts._machine.interpret.machine import refuse_too_many
 from gpufacts._machine.smi import csv_form, list_form, query_form, table_form, xml_form
 from gpufacts._machine.smi.printed import PCI_ADDRESS, SAVE_ADVICE, PrintedGpu, cut_short
 from gpufacts._machine.smi.replies import device_replies, error_code
 from gpufacts._machine.smi.samples import Sample, merge_forms, samples_of
-from gpufacts._machine.state import READ_FAILURES
+from gpufacts._machine.state import READ_FAILURES, STATE_QUERIES
 
 # The fullest form comes first.
 _READERS = (xml_form.read_xml, query_form.read_query, table_form.read_tables, list_form.read_list)

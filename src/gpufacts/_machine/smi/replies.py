@@ -8,7 +8,6 @@ from typing import Any
 from gpufacts._core import attributes, driver_errors
 from gpufacts._core.attributes import ATTRIBUTES, Query
 from gpufacts._core.errors import InputError
-from gpufacts._machine.queries import LINK_COUNTERS, STATE_QUERIES
 from gpufacts._machine.smi.printed import (
     CLOCK_REASONS,
     QUERIES,
@@ -17,7 +16,14 @@ from gpufacts._machine.smi.printed import (
     PrintedValues,
     letters_of,
 )
-from gpufacts._machine.state import ERR, FABRIC_MASK_SHIFTS, READ_FAILURES, ClockReason
+from gpufacts._machine.state import (
+    ERR,
+    FABRIC_MASK_SHIFTS,
+    LINK_COUNTERS,
+    READ_FAILURES,
+    STATE_QUERIES,
+    ClockReason,
+)
 
 # The words of nvmlErrorString, and of nvidia-smi's own complaints.
 _ERROR_CODES = {

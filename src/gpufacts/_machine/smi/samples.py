@@ -9,11 +9,10 @@ from itertools import pairwise
 from gpufacts._core import attributes
 from gpufacts._core.attributes import Query
 from gpufacts._core.errors import InputError
-from gpufacts._machine.queries import STATE_QUERIES
-from gpufacts._machine.resolve.machine import refuse_too_many
+from gpufacts._machine.interpret.machine import refuse_too_many
 from gpufacts._machine.smi.printed import QUERIES, PrintedGpu
 from gpufacts._machine.smi.replies import error_code, is_lost, is_read_by_health
-from gpufacts._machine.state import READ_FAILURES
+from gpufacts._machine.state import READ_FAILURES, STATE_QUERIES
 
 MOST_SAMPLES_KEPT = 2_000
 # nvidia-smi takes milliseconds to ask a GPU.

@@ -14,7 +14,7 @@ from gpufacts._core.frozen import EMPTY
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.jsonform import FORMAT, gpu_json, plain
 from gpufacts._core.measurement import Measurement
-from gpufacts._machine.resolve.machine import interpret
+from gpufacts._machine.interpret.machine import interpret
 from gpufacts._machine.result import Machine
 
 # A snapshot holds these once, at its top.

@@ -5,7 +5,8 @@ from typing import Any
 
 from gpufacts._machine.result import Link, Machine, Topology
 from gpufacts._machine.views.text import problems_text
-from gpufacts._render.text import UNKNOWN, paragraph, printable, sections, table, terminal_width
+from gpufacts._render.table import Column, Table
+from gpufacts._render.text import paragraph, sections
 
 _TITLES = {
     "link_type": "Link type",
@@ -38,11 +39,14 @@ def topology_text(topology: Topology) -> str:
 
 
 def _gpu_table(topology: Topology) -> str:
-    rows = [
-        list(map(_cell, (position, gpu.name, gpu.pci_address, gpu.attributes.get("numa_node"))))
-        for position, gpu in zip(topology.positions, topology.gpus, strict=True)
+    gpus = topology.machine.gpus
+    columns: list[Column[int]] = [
+        Column("GPU", int, str),
+        Column("Name", lambda at: gpus[at].name, wraps=True),
+        Column("PCI address", lambda at: gpus[at].pci_address),
+        Column("NUMA node", lambda at: gpus[at].attributes.get("numa_node"), str),
     ]
-    return table(("GPU", "Name", "PCI address", "NUMA node"), rows, right=(0, 3), wrap=(1,))
+    return Table(columns, topology.positions).text()
 
 
 def _matrices(topology: Topology) -> list[str]:
@@ -73,23 +77,20 @@ def _why_unknown(machine: Machine) -> str:
 def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return UNKNOWN if value is None else printable(value)
+    return str(value)
 
 
 def _matrix_text(matrix: Matrix, positions: Sequence[int]) -> str:
     """In blocks of columns, where the terminal is too narrow for all."""
-    cells = [
-        ["-" if column == row else _cell(value) for column, value in enumerate(values)]
-        for row, values in enumerate(matrix)
-    ]
-    widest = max(3, *(len(cell) for row in cells for cell in row))
-    step = (terminal_width() - len("GPU")) // (widest + 2)
-    blocks = []
-    for start in range(0, len(positions), step):
-        header = ["GPU", *(f"{at:>{widest}}" for at in positions[start : start + step])]
-        rows = [[at, *row[start : start + step]] for at, row in zip(positions, cells, strict=True)]
-        blocks.append(table(header, rows, right=range(len(header))))
-    return "\n\n".join(blocks)
+
+    def peer_column(peer: int) -> Column[int]:
+        return Column(
+            f"{positions[peer]:>3}", lambda row: "-" if row == peer else matrix[row][peer], _cell
+        )
+
+    rows = range(len(positions))
+    table = Table([Column("GPU", positions.__getitem__, str), *map(peer_column, rows)], rows)
+    return "\n\n".join(part.text() for part in table.split_to_fit())
 
 
 def _legend(links: Sequence[Link]) -> str:

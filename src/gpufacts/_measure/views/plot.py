@@ -7,7 +7,6 @@ from gpufacts._core.gpu import Gpu
 from gpufacts._measure.result import MeasuredMachine
 from gpufacts._render.figures import (
     COLOURS,
-    figure_bytes,
     fonts_for,
     label,
     new_figure,
@@ -40,11 +39,8 @@ _SIZE_TICKS = tuple(2**power for power in range(14, 36, 3))
 _LINE_STYLES = ("-", "--", ":")
 
 
-def measurements_picture(machine: MeasuredMachine, form: str) -> bytes:
-    return figure_bytes(measurements_figure(machine.measured_gpus), form)
-
-
-def measurements_figure(gpus: Sequence[Gpu]) -> "Figure":
+def measurements_picture(machine: MeasuredMachine) -> "Figure":
+    gpus = machine.measured_gpus
     panels = [panel for panel in _PANELS if any(_points(gpu, panel) for gpu in gpus)]
     if panels:
         rows = (len(panels) + 1) // 2

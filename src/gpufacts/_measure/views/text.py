@@ -1,27 +1,43 @@
 """Measurements as text."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from gpufacts._core.findings import HealthFinding
+from gpufacts._core.estimate import Estimate, between
+from gpufacts._core.findings import Finding
 from gpufacts._core.gpu import Gpu
-from gpufacts._core.measurement import Measurement, MemoryTest
-from gpufacts._machine.views.findings import findings_text, not_checked_line, numbered_as_listed
+from gpufacts._core.measurement import Measurement, MemoryTest, WrongWord
+from gpufacts._machine.views.text import findings_text, not_checked_line, numbered_as_listed
 from gpufacts._measure.families import FAMILIES, family_of
 from gpufacts._measure.result import MeasuredMachine
 from gpufacts._measure.verdict import overall_verdict
-from gpufacts._render.text import counted, number, paragraph, sections, size_text, table
+from gpufacts._render.table import Column, Table
+from gpufacts._render.text import counted, number, paragraph, sections, size_text
 
-_HEADER = (
-    "\nTest",
-    "\nValue",
-    "",
-    "\nPeak",
-    "Of\npeak",
-    "Per\nclock",
-    "\nMHz",
-    "\nSpread",
-    "\nVerdict",
-)
+
+def _share_of_peak(measured: Measurement) -> float | Estimate | None:
+    if measured.at_least and measured.peak:
+        # A lower bound is rounded down, so that it stays true.
+        return between(int(measured.at_least / measured.peak * 100) / 100, None)
+    return measured.fraction_of_peak
+
+
+_COLUMNS: list[Column[Measurement]] = [
+    Column("\nValue", lambda measured: measured.estimate, number),
+    Column("", lambda measured: measured.unit),
+    Column("\nPeak", lambda measured: measured.peak, number),
+    Column("Of\npeak", _share_of_peak, "{:.0%}".format),
+    Column("Per\nclock", lambda measured: measured.per_clock, number),
+    Column("\nMHz", lambda measured: measured.sm_clock_mhz, "{:.0f}".format),
+    Column("\nSpread", lambda measured: measured.spread, "{:.1%}".format),
+    Column("\nVerdict", lambda measured: measured.verdict),
+]
+_WRONG_WORD_COLUMNS: list[Column[WrongWord]] = [
+    Column("Offset", lambda word: word.offset, hex),
+    Column("Pattern", lambda word: word.pattern),
+    Column("Written", lambda word: word.expected),
+    Column("Read", lambda word: word.found),
+]
 _LEGEND = (
     "Peak is theoretical, at the rated clock. MHz is measured inside the kernel. Per clock is for "
     "one SM; for a latency it is cycles."
@@ -57,59 +73,37 @@ def _gpu_blocks(gpu: Gpu) -> Iterator[str]:
 
 
 def _main_table(measurements: Mapping[str, Measurement]) -> str:
-    sections: dict[str | None, list[tuple[str, ...]]] = {f.heading: [] for f in FAMILIES.values()}
+    by_heading: dict[str | None, list[str]] = {family.heading: [] for family in FAMILIES.values()}
     for key, measured in measurements.items():
         if measured.verdict != "skipped":
-            heading = family_of(measured.family).heading
-            sections.setdefault(heading, []).append(_row(key, measured))
-    rows: list[tuple[str, ...]] = []
-    for heading, section in sections.items():
-        if heading and section:
-            rows += [("",), (heading,), *section]
-    return table(_HEADER, rows[1:], right=(1, 3, 4, 5, 6, 7)) if rows else ""
+            by_heading.setdefault(family_of(measured.family).heading, []).append(key)
+    groups = {heading: keys for heading, keys in by_heading.items() if heading and keys}
+    rows = [key for keys in groups.values() for key in keys]
+    headings = {keys[0]: [heading] for heading, keys in groups.items()}
 
+    def above(key: str) -> list[str]:
+        return ["", *headings[key]] if key in headings and key != rows[0] else headings.get(key, [])
 
-def _row(key: str, measured: Measurement) -> tuple[str, ...]:
-    def shown(value: float | None, form: str = "") -> str:
-        if value is None:
-            return ""
-        return format(value, form) if form else number(value)
-
-    of_peak = shown(measured.fraction_of_peak, ".0%")
-    if measured.at_least and measured.peak:
-        of_peak = f">{int(measured.at_least / measured.peak * 100)}%"
-    return (
-        key,
-        _figure(measured.value, measured.at_least, measured.at_most),
-        measured.unit,
-        shown(measured.peak),
-        of_peak,
-        shown(measured.per_clock),
-        shown(measured.sm_clock_mhz, ".0f"),
-        shown(measured.spread, ".1%"),
-        measured.verdict or "",
-    )
-
-
-def _figure(value: float | None, at_least: float | None, at_most: float | None) -> str:
-    figures = (("", value), (">", at_least), ("<", at_most))
-    return next((sign + number(figure) for sign, figure in figures if figure is not None), "")
+    figures = (replace(column, unknown="").through(measurements.__getitem__) for column in _COLUMNS)
+    return Table([Column("\nTest", str), *figures], rows).text(above=above)
 
 
 def _sweep_table(measurements: Mapping[str, Measurement]) -> str:
-    columns = {
-        title: {
-            point["bytes"] or 0: _figure(*map(point.get, ("value", "at_least", "at_most")))
-            for point in measurements[key].curve
-        }
-        for key, title in _SWEEP_COLUMNS.items()
-        if key in measurements and measurements[key].curve
-    }
-    rows = [
-        [size_text(size), *(column.get(size, "") for column in columns.values())]
-        for size in sorted({size for column in columns.values() for size in column})
-    ]
-    return table(("Size", *columns), rows, right=(0, 1, 2)) if rows else ""
+    columns: list[Column[float]] = [Column("Size", float, size_text)]
+    sizes: set[float] = set()
+    for key, title in _SWEEP_COLUMNS.items():
+        if key in measurements and (curve := measurements[key].curve):
+            figures = {point["bytes"] or 0: _point_estimate(point) for point in curve}
+            columns.append(Column(title, figures.get, number, unknown=""))
+            sizes.update(figures)
+    return Table(columns, sorted(sizes)).text()
+
+
+def _point_estimate(point: Mapping[str, float | None]) -> Estimate | None:
+    value = point.get("value")
+    return (
+        between(point.get("at_least"), point.get("at_most")) if value is None else Estimate(value)
+    )
 
 
 def _memory_test_blocks(test: MemoryTest) -> Iterator[str]:
@@ -129,11 +123,8 @@ def _memory_test_blocks(test: MemoryTest) -> Iterator[str]:
         rest="  ",
     )
     if test.places:
-        rows = [
-            (f"{word.offset:#x}", word.pattern, word.expected, word.found) for word in test.places
-        ]
-        more = [("...",)] if test.wrong_words != len(rows) else []
-        yield table(("Offset", "Pattern", "Written", "Read"), [*rows, *more], right=(0,))
+        more = "\n..." if test.wrong_words != len(test.places) else ""
+        yield Table(_WRONG_WORD_COLUMNS, test.places).text() + more
 
 
 def _notes(measurements: Mapping[str, Measurement]) -> Iterator[str]:
@@ -157,7 +148,7 @@ def _ranges(sustained: Measurement) -> Iterator[str]:
             yield f"{min(values):.0f} to {max(values):.0f} {unit}"
 
 
-def _verdict_line(gpu: Gpu, faults: Sequence[HealthFinding]) -> str:
+def _verdict_line(gpu: Gpu, faults: Sequence[Finding]) -> str:
     verdicts = [measured.verdict or "not judged" for measured in gpu.measurements.values()]
     kinds = ("failed", "invalid", "low", "inconclusive", "healthy", "not judged", "skipped")
     tally = ", ".join(f"{verdicts.count(kind)} {kind}" for kind in kinds if kind in verdicts)

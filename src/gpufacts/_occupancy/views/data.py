@@ -1,10 +1,10 @@
 """Occupancy as JSON."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
-from gpufacts._core.estimate import Accuracy, Estimate, with_limits
+from gpufacts._core.estimate import with_bounds
 from gpufacts._core.jsonform import json_document, plain
+from gpufacts._occupancy.advice import advice_on, advise
 from gpufacts._occupancy.result import LaunchAdvice, LaunchChange, Occupancy, OccupancyTable
 
 
@@ -28,7 +28,11 @@ def _occupancy_json(result: Occupancy) -> dict[str, Any]:
     }
 
 
-def advice_json(advice: LaunchAdvice) -> dict[str, Any]:
+def launch_json(launch: Occupancy | LaunchAdvice) -> dict[str, Any]:
+    return json_document(_advice_json(advice_on(launch)))
+
+
+def _advice_json(advice: LaunchAdvice) -> dict[str, Any]:
     return {
         **_occupancy_json(advice.occupancy),
         "changes": list(map(_change_json, advice.changes)),
@@ -44,12 +48,11 @@ def advice_json(advice: LaunchAdvice) -> dict[str, Any]:
     }
 
 
-def table_json(
-    table: OccupancyTable, advise: Callable[[Occupancy], LaunchAdvice]
-) -> dict[str, Any]:
+def table_json(table: OccupancyTable) -> dict[str, Any]:
+    advise_on = table._advise or advise
     # Kernels with the same resources share one Occupancy, and so its advice.
     distinct = {id(row.occupancy): row.occupancy for row in table.kernels}
-    advice = {key: plain(advice_json(advise(result))) for key, result in distinct.items()}
+    advice = {key: plain(_advice_json(advise_on(result))) for key, result in distinct.items()}
     kernels = [
         {
             "name": row.name or None,
@@ -69,6 +72,8 @@ def _change_json(change: LaunchChange) -> dict[str, Any]:
 
 
 def _outcome(result: Occupancy) -> dict[str, Any]:
-    accuracy: Accuracy = "upper_limit" if result.is_upper_bound else "exact"
-    names = ("blocks_per_sm", "warps_per_sm", "occupancy")
-    return with_limits({name: Estimate(getattr(result, name), accuracy) for name in names})
+    names: Final = ("blocks_per_sm", "warps_per_sm", "occupancy")
+    if not result.is_upper_bound:
+        # This is the usual case, and a large log asks it of every block size of every kernel.
+        return {name: getattr(result, name) for name in names} | {"at_least": {}, "at_most": {}}
+    return with_bounds({name: result.estimate(name) for name in names})

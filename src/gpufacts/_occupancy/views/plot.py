@@ -2,21 +2,19 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from gpufacts._core.architecture import SHARED_GRANULE_BYTES
 from gpufacts._core.errors import InputError
 from gpufacts._occupancy.advice import by_block_size
 from gpufacts._occupancy.fit import most_shared_bytes, refit
-from gpufacts._occupancy.result import Occupancy
-from gpufacts._occupancy.views.text import at_most, gpu_title, launch_title, percent
-from gpufacts._render.figures import COLOURS, figure_bytes, label, new_figure
+from gpufacts._occupancy.result import LaunchAdvice, Occupancy, OccupancyTable
+from gpufacts._occupancy.views.text import blocks_text, gpu_title, launch_title, percent
+from gpufacts._render.figures import COLOURS, label, new_figure
 from gpufacts._render.kernel_names import short_names
-from gpufacts._render.text import counted, shorten
+from gpufacts._render.text import shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-# The finest unit in which any GPU allocates shared memory, so that no step is missed.
-_SHARED_STEP_BYTES = 128
 
 
 class _Panel(NamedTuple):
@@ -29,15 +27,24 @@ class _Panel(NamedTuple):
     unit: int = 1
 
 
-def occupancy_picture(current: Occupancy, form: str, kernel_name: str = "") -> bytes:
+def launch_picture(launch: Occupancy | LaunchAdvice) -> "Figure":
+    return _figure(launch.occupancy if isinstance(launch, LaunchAdvice) else launch)
+
+
+def table_picture(table: OccupancyTable) -> "Figure":
+    if len(table.kernels) > 1:
+        raise InputError(
+            f"A plot shows one kernel on one GPU, and there are {len(table.kernels):,}. "
+            "Choose the kernel, and name one GPU."
+        )
+    return _figure(table.kernels[0].occupancy, table.kernels[0].name)
+
+
+def _figure(current: Occupancy, kernel_name: str = "") -> "Figure":
     if current.kernel.registers is None:
         raise InputError("The curves depend on the registers per thread. Give them too.")
-    return figure_bytes(occupancy_figure(current, kernel_name), form)
-
-
-def occupancy_figure(current: Occupancy, kernel_name: str = "") -> "Figure":
     registers = range(1, current.gpu.require("max_registers_per_thread") + 1)
-    sizes = range(0, most_shared_bytes(current.gpu) + 1, _SHARED_STEP_BYTES)
+    sizes = range(0, most_shared_bytes(current.gpu) + 1, SHARED_GRANULE_BYTES)
     panels = (
         _Panel("Threads per block", "threads", by_block_size(current), tick=128),
         _Panel(
@@ -66,11 +73,11 @@ def occupancy_figure(current: Occupancy, kernel_name: str = "") -> "Figure":
     is_bound = any(result.is_upper_bound for panel in panels for result in panel.curve)
     quantity = "Upper bound on occupancy" if is_bound else "Occupancy"
     all_axes[0].set_ylabel(f"{quantity} (% of {current.max_warps_per_sm} warps)")
-    outcome = f"{counted(current.blocks_per_sm, 'block')} per SM, {percent(current.occupancy)}"
+    outcome = f"{blocks_text(current)} per SM, {percent(current.occupancy)}"
     lines = (
         kernel_name and short_names([kernel_name], 100)[kernel_name],
         f"{shorten(gpu_title(current.gpu), 50)}: {launch_title(current)}: "
-        + (at_most(current) + outcome if current.blocks_per_sm else "cannot run"),
+        + (outcome if current.blocks_per_sm else "cannot run"),
     )
     figure.suptitle("\n".join(label(line) for line in lines if line))
     return figure

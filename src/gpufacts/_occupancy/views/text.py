@@ -1,11 +1,12 @@
 """Occupancy as text."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 
+from gpufacts._core.estimate import exact
 from gpufacts._core.gpu import Gpu
-from gpufacts._occupancy.advice import why_upper_bound
-from gpufacts._occupancy.clusters import SURE_BLOCKS_PER_SM, needs_cluster_opt_in
-from gpufacts._occupancy.fit import barriers_per_sm
+from gpufacts._occupancy.advice import advice_on, advise, why_upper_bound
+from gpufacts._occupancy.fit import SURE_BLOCKS_PER_SM, barriers_per_sm, needs_cluster_opt_in
 from gpufacts._occupancy.result import (
     Budget,
     Clusters,
@@ -17,7 +18,15 @@ from gpufacts._occupancy.result import (
     Waves,
 )
 from gpufacts._render.kernel_names import short_names
-from gpufacts._render.text import counted, in_words, paragraph, table, terminal_width
+from gpufacts._render.table import Column, Table
+from gpufacts._render.text import (
+    counted,
+    format_estimate,
+    in_words,
+    paragraph,
+    plural,
+    terminal_width,
+)
 
 _RESOURCE_NAMES = {
     "warps": "warp slots",
@@ -43,11 +52,6 @@ def percent(fraction: float) -> str:
     return f"{fraction * 100:.3g}%"
 
 
-def at_most(result: Occupancy) -> str:
-    """The words that go before a result's blocks or occupancy, if those are only a bound."""
-    return "at most " if result.is_upper_bound else ""
-
-
 def gpu_title(gpu: Gpu) -> str:
     target = gpu.require("compute_capability").sm
     return gpu.name if target in gpu.name else f"{gpu.name} ({target})"
@@ -67,7 +71,11 @@ def launch_title(result: Occupancy) -> str:
     return ", ".join(filter(None, parts))
 
 
-def advice_text(advice: LaunchAdvice, row: KernelOccupancy | None = None) -> str:
+def launch_text(launch: Occupancy | LaunchAdvice) -> str:
+    return _advice_text(advice_on(launch))
+
+
+def _advice_text(advice: LaunchAdvice, row: KernelOccupancy | None = None) -> str:
     current = advice.occupancy
     heading = [
         row.name if row else "",
@@ -85,12 +93,12 @@ def advice_text(advice: LaunchAdvice, row: KernelOccupancy | None = None) -> str
     return "\n\n".join(parts)
 
 
-def table_text(result: OccupancyTable, advise: Callable[[Occupancy], LaunchAdvice]) -> str:
+def table_text(result: OccupancyTable) -> str:
     rows, notes = result.kernels, list(result.notes)
     if result.detailed:
-        parts = [advice_text(advise(row.occupancy), row) for row in rows]
+        parts = [_advice_text((result._advise or advise)(row.occupancy), row) for row in rows]
     elif rows[0].compiled is None:
-        parts = [_rows_text("GPU", rows, [gpu_title(row.occupancy.gpu) for row in rows])]
+        parts = [_rows_text("GPU", rows, lambda row: gpu_title(row.occupancy.gpu))]
     else:
         parts = list(_target_sections(rows))
     if not result.detailed:
@@ -113,27 +121,51 @@ def _target_sections(rows: Sequence[KernelOccupancy]) -> Iterator[str]:
             title += f", built for {target}"
         by_title.setdefault(title, []).append(row)
     for title, group in by_title.items():
-        labels = [names[row.name] for row in group]
-        yield f"{paragraph(title)}\n{_rows_text('Kernel', group, labels)}"
+        yield f"{paragraph(title)}\n{_rows_text('Kernel', group, lambda row: names[row.name])}"
 
 
-def _rows_text(heading: str, rows: Sequence[KernelOccupancy], labels: Sequence[str]) -> str:
-    header = (
-        heading,
-        "Threads",
-        "Regs",
-        "Shared\nbytes",
-        "Blocks\nper SM",
-        "Occu-\npancy",
-        "Limit",
-    )
-    cells = [(label, *_figures(row.occupancy)) for label, row in zip(labels, rows, strict=True)]
+def _rows_text(
+    heading: str, rows: Sequence[KernelOccupancy], label: Callable[[KernelOccupancy], str]
+) -> str:
+    figures: list[Column[Occupancy]] = [
+        Column("Threads", _threads, str, unknown=""),
+        Column("Regs", lambda result: result.kernel.registers, str, unknown=""),
+        Column("Shared\nbytes", lambda result: result.kernel.shared_bytes, _with_commas),
+        Column("Blocks\nper SM", lambda result: result.estimate("blocks_per_sm"), str),
+        Column("Occu-\npancy", lambda result: result.estimate("occupancy"), percent),
+        Column("Limit", _short_limits, wraps=True),
+    ]
+    columns = [
+        Column(heading, label, wraps=True),
+        *(column.through(attrgetter("occupancy")) for column in figures),
+    ]
     warnings = (
-        paragraph(f"{label}: {text}", rest="  ")
-        for label, row in zip(labels, rows, strict=True)
-        for text in _warnings(row)
+        paragraph(f"{label(row)}: {text}", rest="  ") for row in rows for text in _warnings(row)
     )
-    return "\n".join([table(header, cells, right=range(1, 6), wrap=(0, 6)), *warnings])
+    return "\n".join([Table(columns, rows).text(), *warnings])
+
+
+def _threads(result: Occupancy) -> int | None:
+    """No block size is best for a kernel that cannot run."""
+    return None if result.is_best_block_size and not result.blocks_per_sm else result.kernel.threads
+
+
+def _with_commas(count: float) -> str:
+    return f"{count:,.0f}"
+
+
+def _short_limits(result: Occupancy) -> str:
+    limits = () if result.occupancy == 1 else result.limited_by
+    return ", ".join(_SHORT_RESOURCE_NAMES[name] for name in limits)
+
+
+def blocks_text(result: Occupancy) -> str:
+    blocks = result.estimate("blocks_per_sm")
+    return format_estimate(blocks, lambda count: counted(round(count), "block"), words=True)
+
+
+def _occupancy_text(result: Occupancy) -> str:
+    return format_estimate(result.estimate("occupancy"), percent, words=True)
 
 
 def _limits(result: Occupancy) -> str:
@@ -144,11 +176,10 @@ def _verdict(current: Occupancy) -> str:
     if not current.blocks_per_sm:
         return f"Cannot run. {current.reason}"
     limit = "" if current.occupancy == 1 else f", limited by {_limits(current)}"
-    bound = at_most(current)
+    blocks = blocks_text(current)
     return (
-        f"{bound.capitalize()}{counted(current.blocks_per_sm, 'block')} per SM, "
-        f"{current.warps_per_sm} of {current.max_warps_per_sm} warps: "
-        f"{bound}{percent(current.occupancy)} occupancy{limit}."
+        f"{blocks[0].upper()}{blocks[1:]} per SM, {current.warps_per_sm} of "
+        f"{current.max_warps_per_sm} warps: {_occupancy_text(current)} occupancy{limit}."
     )
 
 
@@ -160,17 +191,19 @@ def _resources(current: Occupancy) -> str:
         "barriers": (current.kernel.barriers, barriers_per_sm(current.gpu)),
         "blocks": (1, current.gpu.max_blocks_per_sm),
     }
-    rows = [
-        (
-            _RESOURCE_NAMES[name].capitalize() + (", B" if name == "shared_memory" else ""),
-            *("" if count is None else f"{count:,}" for count in uses[name]),
-            blocks,
-            "<- limit" if name in current.limited_by else "",
-        )
-        for name, blocks in current.blocks_by_resource.items()
-        if blocks is not None
+    blocks = current.blocks_by_resource
+
+    def title(name: str) -> str:
+        return _RESOURCE_NAMES[name].capitalize() + (", B" if name == "shared_memory" else "")
+
+    columns: list[Column[str]] = [
+        Column("Resource", title),
+        Column("A block takes", lambda name: uses[name][0], _with_commas, unknown=""),
+        Column("An SM has", lambda name: uses[name][1], _with_commas, unknown=""),
+        Column("Blocks", blocks.get, str),
+        Column("", lambda name: "<- limit" if name in current.limited_by else ""),
     ]
-    return table(("Resource", "A block takes", "An SM has", "Blocks", ""), rows, right=(1, 2, 3))
+    return Table(columns, [name for name in blocks if blocks[name] is not None]).text()
 
 
 def _remarks(advice: LaunchAdvice, row: KernelOccupancy | None) -> Iterator[tuple[str, str]]:
@@ -211,16 +244,13 @@ def _change(change: LaunchChange) -> str:
     bounds = ", with ".join(_BOUNDS[field].format(most) for field, most in change.at_most.items())
     comma = "," if len(change.at_most) > 1 else ""
     result = change.result
-    return (
-        f"{bounds}{comma} gives {at_most(result)}{counted(result.blocks_per_sm, 'block')} "
-        f"({percent(result.occupancy)})."
-    )
+    return f"{bounds}{comma} gives {blocks_text(result)} ({percent(result.occupancy)})."
 
 
 def _block_sizes(best: Sequence[Occupancy]) -> str:
     sizes = in_words((result.kernel.threads for result in best), "or")
     opening = "Best are" if len(best) > 1 else "The best is"
-    return f"{opening} {sizes} threads ({at_most(best[0])}{percent(best[0].occupancy)})."
+    return f"{opening} {sizes} threads ({_occupancy_text(best[0])})."
 
 
 def _budget(budget: Budget) -> str:
@@ -264,40 +294,21 @@ def _cluster_opt_in(clusters: Clusters) -> str:
 
 
 def _clusters(clusters: Clusters, current: Occupancy) -> str:
-    fewest, most = clusters.fewest_resident, clusters.most_resident
-    if fewest == most:
-        return f"The GPU holds {most:,} at once."
-    text = f"The GPU holds {f'{fewest:,} to' if fewest else 'at most'} {most:,} at once"
-    if waves := clusters.fewest_waves:
-        if waves == clusters.most_waves:
-            text += f", so the grid takes {counted(waves, 'wave')}"
-        elif clusters.most_waves:
-            text += f", so the grid takes {waves:,} to {clusters.most_waves:,} waves"
-        else:
-            text += f", so the grid takes at least {counted(waves, 'wave')}"
+    text = f"The GPU holds {format_estimate(clusters.resident, _with_commas, words=True)} at once"
+    if exact(clusters.resident):
+        return f"{text}."
+    if waves := clusters.waves:
+        count = format_estimate(waves, _with_commas, words=True)
+        text += f", so the grid takes {count} {plural(round(waves.upper or waves.value), 'wave')}"
     if current.kernel.cluster_size > 2:
         text += ". A cluster lies within one GPC, and cards differ in their GPCs' sizes"
-    if fewest and current.blocks_per_sm > SURE_BLOCKS_PER_SM:
+    if clusters.fewest_resident and current.blocks_per_sm > SURE_BLOCKS_PER_SM:
         text += f". Clusters may not fill more than {SURE_BLOCKS_PER_SM} of an SM's block slots"
     return f"{text}; cudaOccupancyMaxActiveClusters gives your card's count."
 
 
 def _spills(spilled: int) -> str:
     return f"{spilled:,} B of register spill stores; fewer registers would add more."
-
-
-def _figures(result: Occupancy) -> tuple[object, ...]:
-    kernel = result.kernel
-    limits = () if result.occupancy == 1 else result.limited_by
-    sign = "<=" if result.is_upper_bound else ""
-    return (
-        "" if result.is_best_block_size and not result.blocks_per_sm else kernel.threads,
-        "" if kernel.registers is None else kernel.registers,
-        f"{kernel.shared_bytes:,}",
-        f"{sign}{result.blocks_per_sm}",
-        sign + percent(result.occupancy),
-        ", ".join(_SHORT_RESOURCE_NAMES[name] for name in limits),
-    )
 
 
 def _warnings(row: KernelOccupancy) -> Iterator[str]:

@@ -1,8 +1,8 @@
-"""The fewest metrics that a roofline needs on each architecture, and how to ask for them."""
+"""The metrics to collect, and the ncu options that collect them."""
 
 import re
 import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
 from gpufacts._catalog.architectures import capabilities_with
@@ -16,7 +16,7 @@ from gpufacts._profiles.counters.metrics import (
     TENSOR_CYCLES,
     TENSOR_OPS,
 )
-from gpufacts._profiles.counters.tensor_metrics import tensor_metrics
+from gpufacts._profiles.counters.tensor import tensor_metrics
 
 # The roofline model that a profile is collected for.
 CollectionMode = Literal["flop", "instruction", "both"]
@@ -46,6 +46,11 @@ _NVPROF_TRAFFIC = """gld_transactions gst_transactions local_load_transactions
 _NVPROF_ACCESSES = """inst_executed_global_loads inst_executed_global_stores
     inst_executed_shared_loads inst_executed_shared_stores"""
 _NVPROF_INSTRUCTION = "inst_executed shared_load_transactions shared_store_transactions"
+
+# The first version of Nsight Compute that has --nvtx-push-pop-scope.
+_PROCESS_WIDE_RANGES_SINCE = (2024, 4)
+_SELECTION = re.compile(r"-[kcs]|--(kernel|launch|filter|replay|metrics|set|section|kill|graph)")
+_OUTPUT = re.compile(r"-o|--(export|print|rename)")
 
 
 def ncu_metrics(
@@ -200,3 +205,41 @@ def _nvprof_command(capability: Capability, mode: CollectionMode) -> str:
         f"nvprof --csv --log-file metrics.csv --metrics {','.join(names)}{events} PROGRAM && "
         "nvprof --csv --log-file times.csv --print-gpu-summary PROGRAM"
     )
+
+
+def options_for(
+    selection: Mapping[str, object],
+    nvtx_range: str | None,
+    version: tuple[int, int] | None,
+    user_options: Sequence[str],
+) -> tuple[list[str], list[str]]:
+    """The options, and any note on them. Those in `user_options` replace ours of the same name."""
+    # Without this, older versions leave out the processes that a launcher starts.
+    groups = [["--target-processes", "all"]]
+    groups += [[name, str(value)] for name, value in selection.items() if value is not None]
+    groups += [list(CLOCK_OPTIONS), ["--nvtx"]]
+    notes = []
+    if nvtx_range and version and version < _PROCESS_WIDE_RANGES_SINCE:
+        notes.append(
+            "Before Nsight Compute 2024.4, a pushed range holds only its own thread's launches, "
+            "and so not PyTorch's backward pass."
+        )
+    elif nvtx_range:
+        groups.append(["--nvtx-push-pop-scope", "process"])
+    given = {word.partition("=")[0] for word in user_options}
+    options = [word for group in groups if group[0] not in given for word in group]
+    if nvtx_range:
+        # The first form matches a started range, and the second a pushed one.
+        name = re.sub(r"[@,\[\]/*+]", r"\\\g<0>", nvtx_range)
+        options += ["--nvtx-include", name, "--nvtx-include", f"{name}/"]
+    return [*options, *user_options], notes
+
+
+def selects_launches(options: Iterable[str]) -> bool:
+    """Whether a second run with these options would select other launches, or repeat the first."""
+    return any(map(_SELECTION.match, options))
+
+
+def shapes_output(options: Iterable[str]) -> bool:
+    """Whether the user keeps a report or shapes the CSV, so that ncu must print as it profiles."""
+    return any(map(_OUTPUT.match, options))

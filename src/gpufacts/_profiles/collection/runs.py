@@ -10,8 +10,7 @@ from typing import NamedTuple
 from gpufacts._core.errors import GpuFactsError, InputError
 from gpufacts._core.files import write_atomically
 from gpufacts._profiles.collection.metrics import split_for_two_runs
-from gpufacts._profiles.collection.ncu import NcuProgram
-from gpufacts._profiles.collection.process import LaunchLog
+from gpufacts._profiles.collection.ncu import LaunchLog, NcuProgram
 from gpufacts._profiles.launch import Launch, some_kernels
 from gpufacts._profiles.read import read_profile
 from gpufacts._profiles.text.source import Progress

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import chain, repeat
 from typing import NamedTuple
 
+from gpufacts._core.architecture import unrounded_shared_bytes
 from gpufacts._profiles.counters.columns import Column, LaunchHeading, MetricTable, scaled
 from gpufacts._profiles.counters.metrics import DURATION
 from gpufacts._profiles.launch import some_kernels
@@ -21,8 +22,6 @@ Picker = Callable[[Sequence[str]], Sequence[str]]
 BATCH_ROWS = 128
 # A column with no more values than this is parsed a value at a time, and not a cell at a time.
 _FEW_VALUES = 1000
-# Shared memory is allocated in multiples of this many bytes.
-_SHARED_GRANULE = 128
 
 
 class MetricCells(NamedTuple):
@@ -171,9 +170,8 @@ class TableBuilder:
 
 
 def _unrounded_shared_bytes(size: float) -> float:
-    """ncu prints 32,768 bytes as 32.77 Kbyte, and two bytes more would cost a block its place."""
-    excess = math.remainder(size, _SHARED_GRANULE)
-    return size - excess if abs(excess) <= 5 and round(size) % 10 == 0 else size
+    """A size that ncu gave in Kbyte, to two decimals, is a multiple of ten."""
+    return size if round(size) % 10 else unrounded_shared_bytes(size, most_error=5)
 
 
 def picker(positions: Sequence[int]) -> Picker:

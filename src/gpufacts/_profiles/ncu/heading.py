@@ -7,8 +7,8 @@ from functools import lru_cache
 
 from gpufacts._profiles.counters import metrics
 from gpufacts._profiles.counters.columns import LaunchHeading
-from gpufacts._profiles.text.headers import KERNEL_NAME
 from gpufacts._profiles.text.numbers import whole_number
+from gpufacts._profiles.text.source import KERNEL_NAME
 
 _RANGE_FIELDS = "range:pl_type:pl_value:clr_type:color:msg_type:msg"
 # The titles of each column, in lower case and in the order of `launch_heading`'s arguments.

@@ -11,8 +11,7 @@ from gpufacts._profiles.counters.builder import BATCH_ROWS, TableBuilder, picker
 from gpufacts._profiles.counters.columns import LaunchHeading, MetricTable
 from gpufacts._profiles.counters.metric_names import column_name
 from gpufacts._profiles.ncu.heading import HEADING_COLUMNS, launch_heading
-from gpufacts._profiles.text.headers import Rows, TableHeader
-from gpufacts._profiles.text.source import ProfileText
+from gpufacts._profiles.text.source import ProfileText, Rows, TableHeader
 
 # A repeat that never backtracks matches the same here, and faster. Python 3.10 has none.
 _ANY = "*+" if sys.version_info >= (3, 11) else "*"

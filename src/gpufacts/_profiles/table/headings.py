@@ -6,8 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpufacts._core.errors import InputError
-from gpufacts._profiles.text.headers import SEPARATORS, TableHeader
-from gpufacts._profiles.text.source import ProfileText
+from gpufacts._profiles.text.source import SEPARATORS, ProfileText, TableHeader
 
 REQUIRED = ("name", "flops", "bytes", "seconds")
 LEVEL_OF = {"l1_bytes": "l1", "l2_bytes": "l2", "bytes": "dram"}

@@ -1,59 +1,45 @@
-"""A text file or pipe, streamed as numbered lines and as rows of cells."""
+"""A text file or pipe, streamed as numbered lines, header rows and rows of cells."""
 
 import csv
-import gzip
 import io
 import os
 import re
-import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
-from typing import Any
+from typing import Literal, NamedTuple
 
 from gpufacts._core.errors import InputError
-from gpufacts._core.files import StrPath, text_encoding
+from gpufacts._core.files import text_encoding, unzipped
 
 MAX_LINE_MB = 16
 _CHUNK = 1 << 18
 _PROGRESS_STEP = 10**7
-GZIP_MAGIC = b"\x1f\x8b"
 _ROW_START = re.compile(r'["\d]')
 
 Progress = Callable[[str], None]
 
+TableForm = Literal["long", "wide", "gui", "counters", "trace", "summary", "table"]
 
-@contextmanager
-def opened(path: StrPath) -> Iterator[io.BufferedReader]:
-    """A file's bytes; `-` is standard input."""
-    try:
-        if path == "-":
-            if sys.stdin is None:
-                raise InputError("Cannot read standard input, which is closed. Name a file.")
-            reader = _buffered(sys.stdin.buffer)
-            try:
-                yield reader
-            finally:
-                reader.detach()
-        else:
-            with open(path, "rb") as file:
-                yield file
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is truncated or damaged ({error}). Copy it again.") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+# The rows of a table, as their line numbers and cells.
+Rows = Iterator[tuple[int, list[str]]]
 
-
-def unzipped(file: io.BufferedReader) -> io.BufferedReader:
-    """The content of a gzipped file, or any other file as it is."""
-    is_gzip = file.peek(2).startswith(GZIP_MAGIC)
-    return _buffered(gzip.GzipFile(fileobj=file)) if is_gzip else file
-
-
-def _buffered(stream: Any) -> io.BufferedReader:
-    """The stream with a `peek`, by which the readers tell a format."""
-    return io.BufferedReader(stream)
+SEPARATORS = ",;\t|"
+KERNEL_NAME = ("kernel name", "demangled name", "function name")
+# A profiler's table is of the first form whose columns it has.
+_FORMS: tuple[tuple[TableForm, set[str]], ...] = (
+    ("long", {"kernel name", "metric name", "metric unit", "metric value"}),
+    ("long", {"kernel name", "metric name", "metric unit", "average"}),
+    ("counters", {"kernel", "invocations", "metric name", "avg"}),
+    ("counters", {"kernel", "invocations", "event name", "avg"}),
+    ("trace", {"start", "duration", "name", "device"}),
+    ("trace", {"device", "context", "stream", "kernel"}),
+    ("summary", {"time(%)", "calls", "avg", "name"}),
+    *(("wide", {"id", name}) for name in KERNEL_NAME),
+)
+_MAY_BE_HEADER = re.compile(
+    r'\W*(id|process id|device|kernel name|type|time\(%\)|start|domain)\s*"?\s*[,;\t|]', re.I
+)
+_NCU_HEADER_START = '"ID","Process ID"'
 
 
 class ProfileText:
@@ -189,3 +175,80 @@ class ProfileText:
             # The file belongs to the caller, who may have closed it after an error.
             if file.raw is not None and not file.closed:
                 text.detach()
+
+
+class TableHeader(NamedTuple):
+    form: TableForm
+    line_number: int
+    separator: str
+    # A profiler's headings are in lower case here.
+    columns: list[str]
+    # Whether the headings are in quotes, as a profiler writes them and a spreadsheet does not.
+    is_quoted: bool = False
+
+    @property
+    def usual_mark(self) -> str | None:
+        """Commas between the cells go with a decimal point."""
+        return "." if self.separator == "," else None
+
+    def find(self, *names: str) -> int | None:
+        """The position of the first of these columns that the table has."""
+        return next((self.columns.index(name) for name in names if name in self.columns), None)
+
+    def at(self, *names: str) -> int:
+        """The same as `find`, for a column that every table of this form has."""
+        return next(self.columns.index(name) for name in names if name in self.columns)
+
+
+def profiler_header(source: ProfileText, line_number: int, line: str) -> TableHeader | None:
+    # A program's last words may lack a line end, and so precede the header.
+    line = line[max(line.find(_NCU_HEADER_START), 0) :].lstrip("\ufeff")
+    for separator in SEPARATORS:
+        if separator not in line:
+            continue
+        columns = [cell.strip().lower() for cell in source.cells(line_number, line, separator)]
+        form = _form(columns)
+        if form:
+            while not columns[-1]:
+                columns.pop()
+            return TableHeader(
+                form=form,
+                line_number=line_number,
+                separator=separator,
+                columns=columns,
+                is_quoted=line.startswith('"'),
+            )
+    return None
+
+
+def _form(columns: list[str]) -> TableForm | None:
+    if len(columns) > 1 and columns[0] == "id" and columns[1].isdecimal():
+        return "gui"
+    present = set(columns)
+    form = next((form for form, needed in _FORMS if needed <= present), None)
+    if form == "wide" and not any("__" in column or "[" in column for column in columns):
+        return None
+    return form
+
+
+def ends_table(source: ProfileText, line_number: int, line: str) -> bool:
+    """Whether another table starts here. If so, the line is kept for its reader."""
+    if _MAY_BE_HEADER.match(line) and profiler_header(source, line_number, line):
+        source.put_back()
+        return True
+    return False
+
+
+def csv_rows(source: ProfileText, header: TableHeader) -> Rows:
+    """The rows that fill the header's columns, up to the next header."""
+    width = len(header.columns)
+    for line_number, line in source.lines:
+        if ends_table(source, line_number, line):
+            return
+        cells = source.cells(line_number, line, header.separator)
+        if len(cells) < width or line.startswith(("==", '"==')):
+            source.skip(line_number, line, len(cells))
+        elif line.startswith(',"') and header.columns[0] == "device":
+            raise source.cut_short(line_number, "the row has lost its first cell")
+        elif any(cells):
+            yield line_number, cells

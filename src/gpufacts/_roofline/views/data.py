@@ -7,10 +7,10 @@ from itertools import chain, islice
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from gpufacts._core.estimate import with_limits
+from gpufacts._core.estimate import with_bounds
 from gpufacts._core.jsonform import json_document, json_text, plain
 from gpufacts._profiles.launch import COUNTERS, LEVELS, SHAPE
-from gpufacts._render.text import csv_text
+from gpufacts._render.table import csv_text
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.result import Comparison, Roofline, RunTotals
 from gpufacts._roofline.roofs import GpuRoofs, Roof, RooflineMode
@@ -68,6 +68,7 @@ def _without_kernels(result: Roofline) -> dict[str, Any]:
             "mode": mode,
             "gpu": result.gpu,
             "what_if_from": result.what_if_from,
+            "steps": result.steps,
             "totals": _totals_json(result.totals),
             "comparison": result.comparison and _comparison_json(result.comparison),
             **_roofs_json(result.gpus[0], mode),
@@ -84,11 +85,12 @@ def _without_kernels(result: Roofline) -> dict[str, Any]:
 
 def _totals_json(totals: RunTotals) -> dict[str, Any]:
     estimates = {"saving_s": totals.saving_s, "least_time_s": totals.least_time_s}
-    return vars(totals) | with_limits(estimates)
+    return vars(totals) | with_bounds(estimates)
 
 
 def _comparison_json(runs: Comparison) -> dict[str, Any]:
-    fields = ("before_name", "after_name", "before_s", "after_s", "speedup")
+    fields: tuple[str, ...] = ("before_name", "after_name", "before_s", "after_s", "speedup")
+    fields += ("before_steps", "after_steps")
     gpu = runs.before_gpu and runs.before_gpu.name
     return {field: getattr(runs, field) for field in fields} | {"before_gpu": gpu}
 
@@ -97,7 +99,7 @@ def roofline_csv(result: Roofline) -> Iterator[str]:
     """A row for each kernel; or with no kernels, for each roof."""
     rows = _kernel_rows(result) if result.kernels else _roof_rows(result)
     while batch := list(islice(rows, _BATCH)):
-        yield csv_text(batch[0], batch[1:])
+        yield csv_text(batch)
 
 
 def _roof_rows(result: Roofline) -> Iterator[Sequence[Any]]:

@@ -1,22 +1,24 @@
 """The roofline as one offline page."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from gpufacts._profiles.launch import LEVELS
-from gpufacts._render.page import Cell, PageTable, render_page
-from gpufacts._render.text import number
+from gpufacts._render.page import render_page
+from gpufacts._render.table import Column, Table
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.result import Roofline
-from gpufacts._roofline.roofs import roof_name
-from gpufacts._roofline.views import columns, wording
+from gpufacts._roofline.roofs import GpuRoofs, Roof, roof_name
+from gpufacts._roofline.views import tables, wording
+from gpufacts._roofline.views.changes import Change, changes
 from gpufacts._roofline.views.chart import layout
 from gpufacts._roofline.views.chart.describe import describe_chart
-from gpufacts._roofline.views.chart.layers import WALLS, change_colour
+from gpufacts._roofline.views.chart.layers import WALLS
 from gpufacts._roofline.views.chart.points import NUMBERED
 from gpufacts._roofline.views.chart.shapes import SYMBOLS, Point
-from gpufacts._roofline.views.columns import KernelColumn
+from gpufacts._roofline.views.one_step import one_step
+from gpufacts._roofline.views.tables import KernelColumn
 
 # More rows than this make a browser crawl.
 MOST_ROWS = 5000
@@ -26,22 +28,17 @@ _PANEL_SIZES: dict[str, dict[str, Point]] = {
     "wide": {"levels": (350, 236), "shares": (350, 54), **dict.fromkeys(WALLS, (149, 120))},
     "narrow": {"levels": (204, 130), "shares": (204, 34), **dict.fromkeys(WALLS, (204, 120))},
 }
-_SENTENCES = (
-    KernelColumn("Verdict", wording.verdict),
-    KernelColumn("What to do", lambda kernel: kernel.advice or ""),
-)
-# The script fills in the details from the cells of these classes.
-_CSS_CLASSES = {
-    "Bound": "word in-verdict",
-    "Of roof": "in-verdict",
-    "Verdict": "verdict",
-    "What to do": "advice",
-}
 
-_CellOf = Callable[[RooflineKernel], Cell]
+
+# The page's script fills in the details from the cells of these classes.
+_SENTENCES: list[KernelColumn] = [
+    Column("Verdict", wording.verdict, css_class="verdict"),
+    Column("What to do", lambda kernel: kernel.advice, unknown="", css_class="advice"),
+]
 
 
 def roofline_page(result: Roofline, levels: Sequence[str] = LEVELS) -> str:
+    result = one_step(result)
     return render_page(
         "roofline.html",
         title=wording.title(result),
@@ -51,8 +48,7 @@ def roofline_page(result: Roofline, levels: Sequence[str] = LEVELS) -> str:
 
 
 def workspace(result: Roofline, levels: Sequence[str] = LEVELS) -> dict[str, Any]:
-    """What the macros of workspace.html draw."""
-    noun = wording.noun(result).capitalize()
+    """Describe what the macros of workspace.html draw. `result` is already of one step."""
     notes = list(result.notes)
     kernels = result.ranked[:MOST_ROWS]
     if len(kernels) < len(result.kernels):
@@ -78,110 +74,56 @@ def workspace(result: Roofline, levels: Sequence[str] = LEVELS) -> dict[str, Any
         "switches": {level: (roof_name(level), *SYMBOLS[level]) for level in switched},
         "key": [] if kernels else [row for row in chart.key if row.tag],
         "caption": chart.caption,
-        "kernels": _kernel_table(shown, names, noun) if kernels else None,
-        "filter_label": f"Filter {noun.lower()}s",
-        "gone": _gone_table(result, noun),
+        "kernels": _kernel_table(shown, names) if kernels else None,
+        "filter_label": f"Filter {result.row_name}s",
+        "changes": _change_table(result),
         "roofs": _roof_table(result),
         "notes": notes,
         "collect_command": result.collect_command,
     }
 
 
-def _kernel_table(result: Roofline, names: Sequence[str], noun: str) -> PageTable:
-    kernels = result.kernels
-    main = _cells(columns.main_columns(result))
-    rest = [*columns.level_columns(result, kernels), *columns.activity_columns(kernels)]
-    if any(kernel.nvtx_ranges for kernel in kernels):
-        rest.append(KernelColumn("NVTX range", lambda kernel: " / ".join(kernel.nvtx_ranges)))
-    in_view = main.keys() - {"Rate"}
-    wide_only = ["ID", "Calls", "Bound", "Time before"]
+def _kernel_table(result: Roofline, names: Sequence[str]) -> Table[RooflineKernel]:
+    labels = {kernel.rank: name for kernel, name in zip(result.kernels, names, strict=True)}
+    name: KernelColumn = Column(
+        result.row_name.capitalize(),
+        lambda kernel: labels[kernel.rank],
+        css_class="name",
+        full_text=lambda kernel: kernel.name,
+    )
+    main = tables.main_columns(result)
+    extra = [*tables.level_columns(result), *tables.activity_columns(result)]
+    if any(kernel.nvtx_ranges for kernel in result.kernels):
+        extra.append(tables.NVTX_RANGES)
     if result.compared:
-        wide_only.append("Of roof")
-        compared = _cells([columns.TIME_BEFORE, columns.TIME_AFTER]) | {"Change": _change}
-        in_view = {*compared, "ID", "Of roof"}
-        main.pop("Time", None)
-        main = compared | main | _cells([columns.CALLS_COMPARED, columns.BOUND_BEFORE])
-    cells = main | _cells([*rest, *_SENTENCES])
-    rows = [
-        [
-            Cell(str(kernel.rank), kernel.rank),
-            Cell(name, css_class="name", full=kernel.name),
-            *(cell_of(kernel) for cell_of in cells.values()),
-        ]
-        for kernel, name in zip(kernels, names, strict=True)
-    ]
-    headings = ["#", noun, *cells]
-    return PageTable(
-        id="kernels",
-        headings=headings,
-        rows=rows,
-        figures=[
-            heading
-            for heading, column in zip(headings, zip(*rows, strict=True), strict=True)
-            if any(cell.value is not None for cell in column)
-        ],
-        wide_only=wide_only,
-        extra=cells.keys() - in_view,
+        # The change takes the place of the figures that a lone run leads with.
+        compared = (tables.TIME_BEFORE, tables.TIME_AFTER, tables.CHANGE)
+        counts_and_bound = (tables.CALLS_COMPARED, tables.BOUND_BEFORE)
+        kept = [replace(each, on_page="wide") for each in main if each.title in ("ID", "Of roof")]
+        rest = [each for each in main if each.title not in ("ID", "Of roof", "Time", "Calls")]
+        extra = [*rest, *(each.through(Change.of) for each in counts_and_bound), *extra]
+        main = [*(each.through(Change.of) for each in compared), *kept]
+    hidden = [replace(each, on_page="extra") for each in (*extra, *_SENTENCES)]
+    return Table([tables.RANK, name, *main, *hidden], result.kernels)
+
+
+def _change_table(result: Roofline) -> Table[Change]:
+    """List the kernels that changed by more than noise, and those that came or went."""
+    rows = changes(result) if result.compared else []
+    rows = [row for row in rows if row.colour or not (row.before and row.after)][:MOST_ROWS]
+    names = wording.kernel_names(result, [row.kernel for row in rows], _NAME_WIDTH)
+    name: Column[Change] = Column(
+        result.row_name.capitalize(),
+        lambda row: wording.label(names[row.kernel.name], row.detail),
+        css_class="name",
     )
+    figures = (tables.CALLS_COMPARED, tables.TIME_BEFORE, tables.TIME_AFTER, tables.CHANGE)
+    return Table([name, *figures], rows)
 
 
-def _cells(shown: Iterable[KernelColumn]) -> dict[str, _CellOf]:
-    """What makes each column's cell, by its heading."""
-
-    def cell_of(heading: str, column: KernelColumn) -> _CellOf:
-        return lambda kernel: Cell(
-            text=column.text(kernel),
-            value=column.value(kernel) if column.value else None,
-            css_class=_CSS_CLASSES.get(heading),
-            bar=kernel.fraction_of_roof if heading == "Of roof" else None,
-        )
-
-    headings = {column.heading.replace("\n", " "): column for column in shown}
-    return {heading: cell_of(heading, column) for heading, column in headings.items()}
-
-
-def _change(kernel: RooflineKernel) -> Cell:
-    """Sorts by the time that was lost, so that the worst slowdown comes first."""
-    if kernel.before is None:
-        return Cell("new", kernel.duration_s)
-    if not (speedup := kernel.speedup):
-        return Cell("?")
-    lost = (kernel.duration_s or 0) - (kernel.before.duration_s or 0)
-    colour = change_colour(speedup)
-    if colour is None:
-        return Cell("similar", lost)
-    factor = number(max(speedup, 1 / speedup), 3)
-    return Cell(f"{factor}x {'faster' if speedup > 1 else 'slower'}", lost, colour)
-
-
-def _gone_table(result: Roofline, noun: str) -> PageTable:
-    kernels = sorted(result.only_before, key=lambda kernel: -(kernel.duration_s or 0))[:MOST_ROWS]
-    names = wording.kernel_labels(result, kernels, _NAME_WIDTH)
-    figures = _cells([columns.CALLS, columns.TIME])
-    rows = [
-        [Cell(name, css_class="name"), *(cell_of(kernel) for cell_of in figures.values())]
-        for kernel, name in zip(kernels, names, strict=True)
-    ]
-    return PageTable(id="gone", headings=(noun, *figures), rows=rows, figures=figures)
-
-
-def _roof_table(result: Roofline) -> PageTable:
-    rows = [
-        [
-            Cell(str(entry.gpu or "")),
-            Cell(roof_name(key), css_class="word"),
-            Cell(wording.roof_value(roof, result.mode), roof.per_second),
-            Cell(wording.roof_origin(roof)),
-            Cell(roof.detail),
-        ]
-        for entry in result.gpus
-        for key, roof in entry.roofs.items()
-    ]
-    return PageTable(
-        id="roofs",
-        headings=("GPU", "Roof", "Rate", "Origin and clock", "Method"),
-        rows=rows,
-        figures=["Rate"],
-        wide_only=["Method"],
-        extra=["GPU"] if len(result.gpus) == 1 else [],
-    )
+def _roof_table(result: Roofline) -> Table[tuple[GpuRoofs, Roof]]:
+    shown = tables.roof_columns(result)
+    shown.append(Column("Method", lambda row: row[1].detail, on_page="wide"))
+    if len(result.gpus) > 1:
+        shown.insert(0, Column("GPU", lambda row: str(row[0].gpu)))
+    return Table(shown, [(entry, roof) for entry in result.gpus for roof in entry.roofs.values()])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpufacts._core.errors import InputError
 from gpufacts._profiles.launch import LEVELS
-from gpufacts._render.figures import figure_bytes, fonts_for, label, new_figure, on_white, spelled
+from gpufacts._render.figures import fonts_for, label, new_figure, on_white, spelled
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import roof_name
 from gpufacts._roofline.views.chart import layout
@@ -15,6 +15,7 @@ from gpufacts._roofline.views.chart.describe import describe_chart
 from gpufacts._roofline.views.chart.layers import WALLS
 from gpufacts._roofline.views.chart.points import NUMBERED
 from gpufacts._roofline.views.chart.shapes import SYMBOLS, Chart, Label, Line, Mark, Panel, Point
+from gpufacts._roofline.views.one_step import one_step
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,6 +51,7 @@ def plot_roofline(
     With no `ax` it makes a figure that needs no display. The instruction model has the panels
     "levels", "global" and "shared": a new figure gets all, and `ax` the one named, or the first.
     """
+    result = one_step(result)
     names = ["levels", *(WALLS if result.mode == "instruction" else ())]
     if panel not in (None, *names):
         raise InputError(f"The {result.mode} model has no panel {panel!r}: {', '.join(names)}.")
@@ -71,9 +73,8 @@ def plot_roofline(
     return ax
 
 
-def roofline_picture(result: Roofline, form: str, levels: Sequence[str] = LEVELS) -> bytes:
-    """The content of a file in one of PICTURE_FORMATS."""
-    return figure_bytes(chart_figure(describe_chart(result, levels, PANEL_SIZES)), form)
+def roofline_picture(result: Roofline, levels: Sequence[str] = LEVELS) -> "Figure":
+    return chart_figure(describe_chart(one_step(result), levels, PANEL_SIZES))
 
 
 def chart_figure(chart: Chart, room_above: float = 0) -> "Figure":

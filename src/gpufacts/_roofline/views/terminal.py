@@ -1,14 +1,24 @@
 """A roofline for a terminal: one screen by default, and everything with `details`."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import islice
 from typing import NamedTuple
 
-from gpufacts._render.text import counted, duration, paragraph, sections, shorten, table
+from gpufacts._render.table import Column, Table
+from gpufacts._render.text import (
+    counted,
+    duration,
+    format_estimate,
+    number_ranges,
+    paragraph,
+    sections,
+    shorten,
+)
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import roof_name
-from gpufacts._roofline.views import columns, tables, wording
+from gpufacts._roofline.views import tables, wording
+from gpufacts._roofline.views.one_step import one_step
 
 
 class _Budget(NamedTuple):
@@ -32,14 +42,19 @@ _SCREEN_LINES = 45
 # A kernel with this share of the time is shown, however little could be saved on it.
 _MAJOR_SHARE = 0.08
 _RANGES_SHOWN, _RANGE_WIDTH = 4, 24
+_TIME_IN_RANGES: list[Column[tuple[str, float]]] = [
+    Column("NVTX range", lambda row: row[0], wraps=True),
+    Column("Time", lambda row: row[1], duration),
+]
 
 
 def roofline_text(result: Roofline, *, details: bool = False) -> str:
+    result = one_step(result)
     if details or not result.kernels:
         return sections(_everything(result))
     ranked = result.ranked
     # A listing that was asked for is never cut short.
-    if result.top or ranked[0].launch_index is not None:
+    if result.top or result.lists_launches:
         return sections(_first_screen(result, ranked, _BUDGETS[0]))
     for budget in _BUDGETS:
         shown = _that_matter(result, ranked, budget.kernels)
@@ -57,11 +72,11 @@ def _first_screen(
     result: Roofline, shown: Sequence[RooflineKernel], budget: _Budget
 ) -> Iterator[str]:
     yield _heading(result)
-    yield (
-        tables.comparison_table(result, shown)
-        if result.compared
-        else tables.main_table(result, shown)
-    )
+    if result.compared:
+        is_listing = result.top or result.lists_launches
+        yield tables.comparison_table(result, None if is_listing else budget.kernels)
+    else:
+        yield tables.main_table(result, shown)
     if len(result.kernels) == 1:
         yield _lines([_against_its_roofs(result, shown[0])])
     yield _advice(shown, budget.advice)
@@ -75,7 +90,7 @@ def _first_screen(
             "everything, and the details have a command for the profiler."
         )
     yield _lines(warnings, first="- ")
-    yield _lines(["For every kernel, level, roof and note: --details, or .text(details=True)."])
+    yield _lines(["For every kernel, level, roof and note: --details"])
 
 
 def _everything(result: Roofline) -> Iterator[str]:
@@ -83,18 +98,15 @@ def _everything(result: Roofline) -> Iterator[str]:
     if ranked := result.ranked:
         yield tables.main_table(result, ranked)
         if result.compared:
-            yield tables.comparison_table(result, ranked, brief=False)
-        yield tables.figure_table(ranked, columns.level_columns(result, ranked))
-        yield tables.figure_table(ranked, columns.activity_columns(ranked))
-        in_range = ([k.rank, " / ".join(k.nvtx_ranges)] for k in ranked if k.nvtx_ranges)
-        if rows := list(in_range):
-            yield table(("#", "Inside NVTX ranges"), rows, right={0}, wrap={1})
-    if in_ranges := result.totals.nvtx_ranges_s:
-        times = ((name, duration(seconds)) for name, seconds in in_ranges.items())
-        yield table(("NVTX range", "Time"), times, right={1}, wrap={0})
+            yield tables.comparison_table(result)
+        for figures in (tables.level_columns(result), tables.activity_columns(result)):
+            yield Table([tables.RANK, *figures], ranked).text() if figures else ""
+        yield Table([tables.RANK, tables.NVTX_RANGES], [k for k in ranked if k.nvtx_ranges]).text()
+    yield Table(_TIME_IN_RANGES, list(result.totals.nvtx_ranges_s.items())).text()
     for entry in result.gpus:
         name = f"{paragraph(str(entry.gpu))}\n" if len(result.gpus) > 1 else ""
-        yield name + tables.roof_table(entry, result)
+        rows = [(entry, roof) for roof in entry.roofs.values()]
+        yield name + Table(tables.roof_columns(result), rows).text()
     yield _advice(ranked, len(ranked))
     yield _lines(result.notes, first="- ")
     if result.collect_command:
@@ -151,8 +163,8 @@ def _against_its_roofs(result: Roofline, kernel: RooflineKernel) -> str | None:
     intensity = kernel.estimate("intensity_dram")
     return (
         f"It reached {wording.arithmetic_rate(kernel)}{beside(unit)} and "
-        f"{wording.limited(dram, wording.byte_rate)}{beside('dram')}"
-        + (f", at {wording.limited(intensity)} FLOP/B." if intensity else ".")
+        f"{format_estimate(dram, wording.byte_rate)}{beside('dram')}"
+        + (f", at {format_estimate(intensity)} FLOP/B." if intensity else ".")
     )
 
 
@@ -166,13 +178,6 @@ def _advice(kernels: Sequence[RooflineKernel], pieces: int) -> str:
         if advice := kernel.advice:
             ranks.setdefault(advice, {})[kernel.rank] = None
     return "\n".join(
-        paragraph(f"{_ranks(sorted(which))}: {advice}", rest="    ")
+        paragraph(f"{number_ranges(which, '#')}: {advice}", rest="    ")
         for advice, which in islice(ranks.items(), pieces)
     )
-
-
-def _ranks(ranks: Sequence[int]) -> str:
-    """Such as "#1, #2, #5 to #9"."""
-    runs = groupby(enumerate(ranks), key=lambda pair: pair[1] - pair[0])
-    names = ([f"#{rank}" for _, rank in run] for _, run in runs)
-    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 3 else ", ".join(run) for run in names)

@@ -1,16 +1,17 @@
 """How every view of a roofline words names, figures and verdicts."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from gpufacts._core.architecture import TRANSACTION_BYTES
-from gpufacts._core.estimate import Estimate
+from gpufacts._core.estimate import divided
 from gpufacts._profiles.launch import LEVELS, WAVEFRONT_BYTES
 from gpufacts._render.kernel_names import short_names
 from gpufacts._render.text import (
     UNKNOWN,
     counted,
     duration,
+    format_estimate,
     number,
     percent,
     printable,
@@ -21,10 +22,9 @@ from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import ISSUE, MEMORY_ROOFS, SHARED, Roof, RooflineMode, roof_name
 from gpufacts._roofline.verdict import COMPUTE, LATENCY, MEMORY, TOO_SHORT
+from gpufacts._roofline.views.changes import speed_change
 from gpufacts._roofline.work import uncounted_precisions
 
-_SIGNS = {"exact": "", "lower_limit": ">", "upper_limit": "<"}
-_HEDGES = {"exact": "", "lower_limit": "at least ", "upper_limit": "at most "}
 _BOUNDS = {TOO_SHORT: "too short", LATENCY: "latency", COMPUTE: "compute", MEMORY: "memory"}
 _GAPS_WITH_A_SHARE = (None, "inexact_counts", "uncounted_precisions")
 _GPU_NAME_WIDTH = 60
@@ -33,8 +33,8 @@ _DETAIL_WIDTH = 60
 _MOST_NAMES_COMPARED = 1000
 
 
-def kernel_labels(result: Roofline, kernels: Sequence[RooflineKernel], width: int) -> list[str]:
-    """Each of these kernels' short name, of at most `width` characters, and then its detail."""
+def kernel_names(result: Roofline, kernels: Sequence[RooflineKernel], width: int) -> dict[str, str]:
+    """Map these kernels' names to short ones, of at most `width` characters."""
 
     def name_of(kernel: RooflineKernel) -> str:
         # Nearly every operator of a trace has this prefix, and its shapes need the room.
@@ -43,16 +43,21 @@ def kernel_labels(result: Roofline, kernels: Sequence[RooflineKernel], width: in
     # The result's other kernels count too, so that a name means the same in every view.
     others = dict.fromkeys(map(name_of, (*result.kernels, *result.only_before)))
     short = short_names(map(name_of, kernels), width, among=islice(others, _MOST_NAMES_COMPARED))
-    details = (shorten(printable(kernel.detail or ""), _DETAIL_WIDTH) for kernel in kernels)
-    return [
-        f"{short[name_of(kernel)]} {detail}".rstrip()
-        for kernel, detail in zip(kernels, details, strict=True)
-    ]
+    return {kernel.name: short[name_of(kernel)] for kernel in kernels}
 
 
-def limited(estimate: Estimate | None, show: Callable[[float], str] = three_digits) -> str:
-    """A figure, after > or < if it is a limit."""
-    return _SIGNS[estimate.accuracy] + show(estimate.value) if estimate else UNKNOWN
+def label(name: str, detail: str | None) -> str:
+    return f"{name} {shorten(printable(detail or ''), _DETAIL_WIDTH)}".strip()
+
+
+def kernel_labels(result: Roofline, kernels: Sequence[RooflineKernel], width: int) -> list[str]:
+    names = kernel_names(result, kernels, width)
+    return [label(names[kernel.name], kernel.detail) for kernel in kernels]
+
+
+def calls(count: float) -> str:
+    """One step of several can have a fraction of a call."""
+    return f"{count:.0f}" if count >= 10 else number(count, 2)
 
 
 def arithmetic_rate(kernel: RooflineKernel) -> str:
@@ -64,7 +69,7 @@ def arithmetic_rate(kernel: RooflineKernel) -> str:
         prefix, size = ("T", 1e12) if per_second >= 0.9995e12 else ("G", 1e9)
         return _rate(per_second / size, prefix + unit)
 
-    return limited(kernel.estimate("flops_per_s"), show)
+    return format_estimate(kernel.estimate("flops_per_s"), show)
 
 
 def byte_rate(gbs: float) -> str:
@@ -75,22 +80,23 @@ def _rate(value: float, unit: str) -> str:
     return f"{three_digits(value)} {unit}" if value >= 1 else f"{value:.2f} {unit}"
 
 
-def rate(kernel: RooflineKernel) -> str:
-    """GB/s for a kernel that memory holds back, and FLOP/s for the rest."""
-    if kernel.verdict.gap == "fits_in_l2" and kernel.bytes and kernel.duration_s:
-        return byte_rate(kernel.bytes["dram"] / kernel.duration_s / 1e9)
+def rate(kernel: RooflineKernel) -> tuple[float | None, str]:
+    """Give the GB/s of a kernel that memory holds back, or else its GFLOP/s, with its text."""
     flops = kernel.estimate("flops_per_s")
-    arithmetic = arithmetic_rate(kernel) if flops and flops.value else None
-    if arithmetic and not _is_held_by_memory(kernel):
-        return arithmetic
     level = kernel.bound or kernel.tightest_roof
     bandwidth = kernel.estimate(f"bandwidth_gbs_{level if level in LEVELS else 'dram'}")
-    return limited(bandwidth, byte_rate) if bandwidth else arithmetic or UNKNOWN
+    if kernel.verdict.gap == "fits_in_l2":
+        bandwidth = kernel.cached_bandwidth_gbs
+    if flops and flops.value and not (bandwidth and _is_held_by_memory(kernel)):
+        return flops.value / 1e9, arithmetic_rate(kernel)
+    return bandwidth.value if bandwidth else None, format_estimate(bandwidth, byte_rate)
 
 
 def _is_held_by_memory(kernel: RooflineKernel) -> bool:
     if kernel.bound in (*LEVELS, MEMORY, COMPUTE):
         return kernel.bound != COMPUTE
+    if kernel.verdict.gap == "fits_in_l2":
+        return True
     is_counted = kernel.verdict.gap in _GAPS_WITH_A_SHARE and not kernel.has_uncounted_tensor_work
     return is_counted and kernel.tightest_roof in LEVELS
 
@@ -119,7 +125,7 @@ def bound(kernel: RooflineKernel, *, brief: bool = False) -> str:
 
 
 def of_roof(kernel: RooflineKernel) -> str:
-    return limited(kernel.estimate("fraction_of_roof"), percent)
+    return format_estimate(kernel.estimate("fraction_of_roof"), percent)
 
 
 def verdict(kernel: RooflineKernel) -> str:
@@ -140,14 +146,6 @@ def verdict(kernel: RooflineKernel) -> str:
     return "not judged"
 
 
-def speedup(kernel: RooflineKernel) -> str:
-    return "new" if kernel.before is None else _times(kernel.speedup)
-
-
-def _times(factor: float | None) -> str:
-    return UNKNOWN if factor is None else f"{three_digits(factor)}x"
-
-
 def roof_figure(roof: Roof, mode: RooflineMode) -> tuple[float, str]:
     """A roof in the units of its chart."""
     giga = roof.per_second / 1e9
@@ -160,16 +158,11 @@ def roof_figure(roof: Roof, mode: RooflineMode) -> tuple[float, str]:
     return giga / (WAVEFRONT_BYTES if roof.key == SHARED else TRANSACTION_BYTES), "GTXN/s"
 
 
-def roof_number_and_unit(roof: Roof, mode: RooflineMode) -> tuple[str, str]:
+def roof_value(roof: Roof, mode: RooflineMode) -> str:
     value, unit = roof_figure(roof, mode)
     if roof.key not in (ISSUE, *MEMORY_ROOFS) and value >= 1000:
         value, unit = value / 1000, f"T{unit[1:]}"
-    sign = _SIGNS["upper_limit" if roof.is_upper_limit else "exact"]
-    return sign + number(value), unit
-
-
-def roof_value(roof: Roof, mode: RooflineMode) -> str:
-    return " ".join(roof_number_and_unit(roof, mode))
+    return f"{format_estimate(roof.estimate._replace(value=value), number)} {unit}"
 
 
 def roof_origin(roof: Roof) -> str:
@@ -183,12 +176,6 @@ def roof_origins(roofs: Iterable[Roof]) -> str:
     for roof in roofs:
         names.setdefault(roof_origin(roof), []).append(roof_name(roof.key))
     return "; ".join(f"{', '.join(which)}: {origin}" for origin, which in names.items())
-
-
-def noun(result: Roofline) -> str:
-    """What a row is. A trace's operator may launch several kernels."""
-    is_trace = any(kernel.counts.bytes_source == "shapes" for kernel in result.kernels)
-    return "operator" if is_trace else "kernel"
 
 
 def title(result: Roofline) -> str:
@@ -230,10 +217,12 @@ def _summary(result: Roofline) -> str | None:
     totals = result.totals
     if not totals.launches:
         return None
-    what = counted(totals.kernels, noun(result))
+    what = counted(totals.kernels, result.row_name)
     if totals.launches > totals.kernels:
-        runs = "launches" if noun(result) == "kernel" else "calls"
-        what = f"{totals.launches:,} {runs} of {what}"
+        runs = "launches" if result.row_name == "kernel" else "calls"
+        what = f"{totals.launches:,.0f} {runs} of {what}"
+    if result.marks_steps:
+        what = f"In one step, {what}"
     if not totals.duration_s:
         return f"{what}. The total time is not known."
     text = f"{what} took {duration(totals.duration_s)}."
@@ -241,9 +230,9 @@ def _summary(result: Roofline) -> str | None:
         least = totals.least_time_s
         return f"{text} Here the work takes at least {duration(least.value)}." if least else text
     if totals.saving_s and totals.saving_s.value:
-        seconds, accuracy = totals.saving_s
-        share = percent(seconds / totals.duration_s)
-        text += f" Reaching the roofs would save {_HEDGES[accuracy]}{duration(seconds)} ({share})."
+        saving = format_estimate(totals.saving_s, duration, words=True)
+        share = format_estimate(divided(totals.saving_s, totals.duration_s), percent).lstrip("<>")
+        text += f" Reaching the roofs would save {saving} ({share})."
     unjudged = 1 - totals.judged_s / totals.duration_s
     return f"{text} {percent(unjudged)} of the time is not judged." if 0.01 < unjudged < 1 else text
 
@@ -255,7 +244,7 @@ def _comparison(result: Roofline) -> str | None:
         return None
     return (
         f"From {runs.before_name} to {runs.after_name}: {duration(runs.before_s)} to "
-        f"{duration(runs.after_s)}, a speed-up of {_times(runs.speedup)}."
+        f"{duration(runs.after_s)}, {speed_change(runs.speedup)}."
     )
 
 

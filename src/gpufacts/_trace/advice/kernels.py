@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from gpufacts._render.text import duration
+from gpufacts._render.text import duration, format_estimate, percent
 from gpufacts._trace.advice.evidence import StepEvidence, short_name
+from gpufacts._trace.operators.totals import total_of
 from gpufacts._trace.records import TraceAdvice, TraceOperator
 
 # Libraries seldom pass 80% of a roof, and an operator below this share is worth tuning.
@@ -43,7 +44,7 @@ def _misaligned(step: StepEvidence) -> list[tuple[TraceOperator, int | None]]:
     """Products that ran a kernel for unaligned rows, or that have such rows and are slow."""
     products = []
     for operator in step.operators:
-        size = step.run.operators.rows[operator.name, operator.kernel.detail].misaligned_size
+        size = total_of(operator.kernel).misaligned_size
         is_slow = (operator.fraction_of_roof or 1) < _FAR_FROM_THE_ROOF
         on_tensor_cores = (operator.kernel.tightest_roof or "").startswith("tensor_")
         ran_slow_kernel = (operator.name, operator.shape) in step.run.patterns.misaligned
@@ -106,20 +107,17 @@ def slow_operator(step: StepEvidence) -> Iterator[TraceAdvice]:
     """The operator with the most to save, of those far from the roof for no cause named above."""
     explained = {id(operator) for operator, _ in _misaligned(step)}
     for operator in step.operators:
-        share, saving_s = operator.fraction_of_roof, operator.saving_s
-        at_most = ""
-        if (shares := operator.bounds("fraction_of_roof")) and (
-            savings := operator.bounds("saving_s")
-        ):
-            share, saving_s, at_most = shares[1], savings[1], "at most "
+        share, saving = operator.estimate("fraction_of_roof"), operator.estimate("saving_s")
+        if not (share and share.at_most and saving and saving.at_most):
+            continue
         if operator.name == "aten::_softmax" and step.run.patterns.unfused_attention:
             continue
-        if share and saving_s and share < _FAR_FROM_THE_ROOF and id(operator) not in explained:
+        if share.at_most < _FAR_FROM_THE_ROOF and id(operator) not in explained:
             yield TraceAdvice(
                 topic="slow_operator",
-                at_stake_s=step.per_step(saving_s),
-                finding=f"The operator {_named(operator)} reaches {at_most}{share:.0%} of its "
-                "roof.",
+                at_stake_s=step.per_step(saving.at_most),
+                finding=f"The operator {_named(operator)} reaches "
+                f"{format_estimate(share, percent, words=True)} of its roof.",
                 remedy=_slow_operator_remedy(operator),
             )
             return

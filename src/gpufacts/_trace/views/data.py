@@ -4,11 +4,12 @@ Times are totals over the whole file, unless a key says step. A figure that is o
 and at_least or at_most holds the limit.
 """
 
+from operator import itemgetter
 from typing import Any
 
-from gpufacts._core.estimate import with_limits
+from gpufacts._core.estimate import with_bounds
 from gpufacts._core.jsonform import json_document, plain
-from gpufacts._render.text import csv_text
+from gpufacts._render.table import Column, Table
 from gpufacts._trace.records import OPERATOR_FIGURES, TraceCollective, TraceOperator, TraceRank
 from gpufacts._trace.result import Trace
 
@@ -42,7 +43,8 @@ def trace_csv(trace: Trace) -> str:
             limits = row.pop(side)
             row |= {f"{figure}_{side}": limits.get(figure) for figure in OPERATOR_FIGURES}
         rows.append(row)
-    return csv_text(list(rows[0]) if rows else ["name"], (list(row.values()) for row in rows))
+    keys = rows[0] if rows else ["name"]
+    return Table([Column(key, itemgetter(key)) for key in keys], rows).csv()
 
 
 def _baseline(trace: Trace) -> dict[str, Any] | None:
@@ -72,16 +74,12 @@ def _step(trace: Trace) -> dict[str, Any]:
         "total_steps": trace.total_steps,
         "step_s": trace.step_s,
         "breakdown": trace.breakdown,
-        **with_limits({"flops_utilisation": trace.flops_utilisation}),
+        **with_bounds({"flops_utilisation": trace.flops_utilisation}),
     }
 
 
 def _operator(operator: TraceOperator) -> dict[str, Any]:
     before = operator.kernel.before
-    figures = with_limits({figure: operator.estimate(figure) for figure in OPERATOR_FIGURES})
-    for figure in OPERATOR_FIGURES if operator.kernel.counts.bytes_spread else ():
-        if bounds := operator.bounds(figure):
-            figures["at_least"][figure], figures["at_most"][figure] = bounds
     return {
         "name": operator.name,
         "shape": operator.shape,
@@ -90,7 +88,7 @@ def _operator(operator: TraceOperator) -> dict[str, Any]:
         "calls": operator.calls,
         "duration_s": operator.duration_s,
         "bound": operator.bound,
-        **figures,
+        **with_bounds({figure: operator.estimate(figure) for figure in OPERATOR_FIGURES}),
         "uncounted_cause": operator.uncounted_cause,
         "not_judged": operator.not_judged,
         "before_calls": before and before.launches,
@@ -101,7 +99,7 @@ def _operator(operator: TraceOperator) -> dict[str, Any]:
 def _rank(rank: TraceRank) -> dict[str, Any]:
     fields = plain(rank)
     del fields["waiting"]
-    return {**fields, **with_limits({"waiting_s": rank.waiting})}
+    return {**fields, **with_bounds({"waiting_s": rank.waiting})}
 
 
 def _collective(collective: TraceCollective) -> dict[str, Any]:
@@ -112,4 +110,4 @@ def _collective(collective: TraceCollective) -> dict[str, Any]:
         "waiting_s": collective.waiting,
         "bus_bandwidth_gbs": collective.bus_bandwidth_gbs,
     }
-    return {**fields, **with_limits(figures)}
+    return {**fields, **with_bounds(figures)}

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpufacts._profiles.launch import LEVELS
-from gpufacts._render.figures import figure_bytes, new_figure, on_white, spelled
+from gpufacts._render.figures import new_figure, on_white, spelled
 from gpufacts._roofline.views.chart import layout
 from gpufacts._roofline.views.chart.describe import describe_chart
-from gpufacts._roofline.views.chart.placing import text_width
+from gpufacts._roofline.views.chart.layout import text_width
 from gpufacts._roofline.views.chart.shapes import Label
+from gpufacts._roofline.views.one_step import one_step
 from gpufacts._roofline.views.picture import (
     LEFT,
     PANEL_SIZES,
@@ -21,7 +22,7 @@ from gpufacts._roofline.views.picture import (
 )
 from gpufacts._trace.result import Trace
 from gpufacts._trace.views import tables, wording
-from gpufacts._trace.views.bars import PAINTS, Bar, rank_bars, shown_roofline, step_bars
+from gpufacts._trace.views.tables import PAINTS, Bar, rank_bars, step_bars
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,16 +70,17 @@ class _Column:
             name = Label(text=bar.label, at=(x - 6, y), anchor="end", colour=colour, bold=bold)
             for part in bar.parts:
                 width = part.seconds * scale
-                self.boxes.append(_Box(x, y, width, row_height - 3, part.colour, part.hatch))
+                self.boxes.append(_Box(x, y, width, row_height - 3, *PAINTS[part.key]))
                 x += width
             self.labels += [name, Label(text=bar.time, at=(x + 4, y))]
             self.y -= row_height
 
     def add_legend(self, trace: Trace) -> None:
         """Each part's name, time and share, in two columns."""
-        parts, (_, rows) = tables.shown_parts(trace), tables.breakdown_table(trace)
-        lines = (len(parts) + 1) // 2
-        for place, (part, (name, time, share, *_)) in enumerate(zip(parts, rows, strict=True)):
+        table = tables.breakdown_table(trace)
+        lines = (len(table.rows) + 1) // 2
+        for place, part in enumerate(table.rows):
+            name, time, share = (column.text_of(part) for column in table.columns[:3])
             column, line = divmod(place, lines)
             x, y = column * _LEGEND_COLUMN_WIDTH, self.y - (line + 1) * _LEGEND_ROW
             colour, hatch = PAINTS[part]
@@ -91,8 +93,7 @@ class _Column:
         self.y -= lines * _LEGEND_ROW + _GAP + 4
 
 
-def trace_picture(trace: Trace, form: str) -> bytes:
-    """The content of a file in one of PICTURE_FORMATS."""
+def trace_picture(trace: Trace) -> "Figure":
     column = _Column()
     sentences = [*wording.summary(trace), *trace.notes, wording.headline(trace)]
     column.add_heading(wording.title(trace), sentences)
@@ -104,14 +105,14 @@ def trace_picture(trace: Trace, form: str) -> bytes:
         column.y -= _GAP
     figure = _figure_with_operators(trace, column)
     _draw(figure, column)
-    return figure_bytes(figure, form)
+    return figure
 
 
 def _figure_with_operators(trace: Trace, column: _Column) -> "Figure":
     """A figure with room for the column, which holds the operators too if they have no chart."""
-    chart = describe_chart(shown_roofline(trace), LEVELS, PANEL_SIZES)
+    chart = describe_chart(one_step(trace.roofline), LEVELS, PANEL_SIZES)
     coverage = wording.coverage(trace)
-    title = "Operators, over the whole trace"
+    title = f"Operators {wording.scope(trace)}"
     if trace.roofline.gpu and any(panel.marks for panel in chart.panels):
         return chart_figure(replace(chart, title=title, summary=(coverage[0],)), -column.y)
     # With no shapes or no GPU there is no roofline. The key lists the longest operators.

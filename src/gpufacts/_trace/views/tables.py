@@ -1,215 +1,171 @@
-"""A trace's tables as headings and rows of text, for the terminal and the page.
+"""The tables and the bars of a trace, for the terminal, the picture and the page.
 
-Times and calls are those of one step on one rank. Bare times are in milliseconds.
+Times and calls are those of one step on one rank.
 """
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from gpufacts._core.estimate import Estimate, divided
 from gpufacts._render.kernel_names import short_names
-from gpufacts._render.text import UNKNOWN, duration, number, percent, three_digits
-from gpufacts._roofline.views import wording as roofline_words
-from gpufacts._roofline.views.wording import limited
-from gpufacts._trace.records import STEP_PARTS, StepPart, TraceOperator, TraceRank
+from gpufacts._render.table import Column, Table
+from gpufacts._render.text import decimal_size, duration, format_estimate, three_digits
+from gpufacts._roofline.views.wording import calls
+from gpufacts._trace.records import IDLE_PARTS, STEP_PARTS, StepPart, TraceCollective, TraceRank
 from gpufacts._trace.result import Trace
-from gpufacts._trace.views.wording import PART_LABELS, part_share, part_time, steps_per_rank
+from gpufacts._trace.views.wording import PART_LABELS, part_time, share, steps_per_rank
 
-TextTable = tuple[list[str], list[list[str]]]
+# A colour of PALETTE, and a hatch in matplotlib's notation. Idle time is always pale.
+PAINTS: dict[StepPart, tuple[str, str]] = {
+    "products": ("blue", ""),
+    "attention": ("sky", ""),
+    "convolutions": ("pink", ""),
+    "memory_bound": ("green", ""),
+    "other_kernels": ("grey", ""),
+    "communication": ("red", ""),
+    "copies": ("amber", ""),
+    "idle_cpu": ("grid", "////"),
+    "idle_sync": ("grid", "xxxx"),
+    "idle_data": ("grid", "||||"),
+    "idle_other": ("grid", ""),
+}
+# With more ranks than this, a few stand for the spread.
+_MOST_RANKS = 16
+_QUANTILES = {
+    1: "busiest",
+    0.9: "90th percentile",
+    0.5: "median",
+    0.1: "10th percentile",
+    0: "least busy",
+}
 
-_NAME_WIDTH = 60
-# These are decimal, as a bandwidth is.
-_SIZE_UNITS = {"GB": 1e9, "MB": 1e6, "kB": 1e3, "B": 1}
-# A lower limit on the share of a roof says nothing below this.
-_LEAST_USEFUL_SHARE = 0.25
+_NAME_WIDTH = 30
 # A part with less of the step than this would show as 0.0%.
 _LEAST_SHARE_SHOWN = 0.0005
 
 
-class _Change(NamedTuple):
-    name: str
-    shape: str
-    before_s: float
-    now_s: float
+class BarPart(NamedTuple):
+    key: StepPart
+    label: str
+    seconds: float
+    # Its time and its share of the bar, as they are shown.
+    time: str
+    share: str
 
 
-def shown_parts(trace: Trace) -> list[StepPart]:
-    runs = list(filter(None, (trace, trace.comparable_baseline)))
-    return [
+class Bar(NamedTuple):
+    label: str
+    parts: list[BarPart]
+    is_straggler: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return sum(part.seconds for part in self.parts)
+
+    @property
+    def time(self) -> str:
+        return duration(self.seconds)
+
+
+def step_bars(trace: Trace) -> list[Bar]:
+    """The mean step, after the baseline's if there is one."""
+    if before := trace.comparable_baseline:
+        return [_bar("Before", before.breakdown), _bar("After", trace.breakdown)]
+    return [_bar("Step" if trace.step_count else "Trace", trace.breakdown)]
+
+
+def rank_bars(trace: Trace) -> list[Bar]:
+    """Each of a few ranks; of many, the straggler and those that span the range of work."""
+    if len(trace.ranks) < 2:
+        return []
+    if len(trace.ranks) <= _MOST_RANKS:
+        return [_rank_bar(trace, rank) for rank in trace.ranks]
+    stragglers = [rank for rank in trace.ranks if rank.rank == trace.straggler]
+    bars = [_rank_bar(trace, rank) for rank in stragglers[:1]]
+    by_work = sorted(trace.ranks, key=_own_work_s)
+    for quantile, role in _QUANTILES.items():
+        rank = by_work[round(quantile * (len(by_work) - 1))]
+        if rank.rank != trace.straggler:
+            bars.append(_rank_bar(trace, rank, role))
+    return bars
+
+
+def _rank_bar(trace: Trace, rank: TraceRank, role: str = "") -> Bar:
+    is_straggler = rank.rank == trace.straggler
+    role = "straggler" if is_straggler else role
+    label = f"Rank {rank.rank}, {role}" if role else f"Rank {rank.rank}"
+    return _bar(label, rank.breakdown)._replace(is_straggler=is_straggler)
+
+
+def _own_work_s(rank: TraceRank) -> float:
+    """Time in communication and idle time are largely waits for other ranks."""
+    waits = ("communication", *IDLE_PARTS)
+    return sum(seconds for part, seconds in rank.breakdown.items() if part not in waits)
+
+
+def _bar(label: str, breakdown: Mapping[StepPart, float]) -> Bar:
+    total = sum(breakdown.values())
+    parts = []
+    for part, seconds in breakdown.items():
+        if seconds > 0:
+            time = part_time(part, seconds)
+            texts = format_estimate(time, duration), format_estimate(divided(time, total), share)
+            parts.append(BarPart(part, PART_LABELS[part], seconds, *texts))
+    return Bar(label, parts)
+
+
+def breakdown_table(trace: Trace) -> Table[StepPart]:
+    """List each part of a step. The first three columns are its name, time and share."""
+    before = trace.comparable_baseline
+    parts = [
         part
         for part in STEP_PARTS
-        if any(run.breakdown[part] > _LEAST_SHARE_SHOWN * run.step_s for run in runs)
+        if any(
+            run and run.breakdown[part] > _LEAST_SHARE_SHOWN * run.step_s for run in (trace, before)
+        )
     ]
 
+    def time_in(run: Trace) -> Callable[[StepPart], Estimate]:
+        return lambda part: part_time(part, run.breakdown[part])
 
-def breakdown_table(trace: Trace) -> TextTable:
-    parts, times = shown_parts(trace), trace.breakdown
     heading = "Where a step goes" if trace.step_count else "Where the time goes"
-    columns = {
-        heading: [PART_LABELS[part] for part in parts],
-        "Time": [part_time(part, times[part]) for part in parts],
-        "Share": [part_share(part, times[part] / trace.step_s) for part in parts],
-    }
-    if before := trace.comparable_baseline:
-        columns["Before"] = [part_time(part, before.breakdown[part]) for part in parts]
+    columns: list[Column[StepPart]] = [
+        Column(heading, PART_LABELS.get, wraps=True, css_class=lambda part: f"word part {part}"),
+        Column("Time", time_in(trace), duration),
+        Column("Share", lambda part: divided(time_in(trace)(part), trace.step_s), share),
+    ]
+    if before:
+        columns.append(Column("Before", time_in(before), duration))
     if len(trace.ranks) > 1:
-        columns["Least (rank)"] = [_extreme_rank(trace, part, min) for part in parts]
-        columns["Most (rank)"] = [_extreme_rank(trace, part, max) for part in parts]
-    return _as_rows(columns)
+        columns += [
+            _extreme_rank("Least (rank)", trace, min),
+            _extreme_rank("Most (rank)", trace, max),
+        ]
+    return Table(columns, parts)
 
 
-def _extreme_rank(trace: Trace, part: StepPart, choose: Callable[..., TraceRank]) -> str:
-    rank = choose(trace.ranks, key=lambda rank: rank.breakdown[part])
-    return f"{duration(rank.breakdown[part])} ({rank.rank})"
+def _extreme_rank(heading: str, trace: Trace, choose: Callable[..., TraceRank]) -> Column[StepPart]:
+    def rank_for(part: StepPart) -> TraceRank:
+        return choose(trace.ranks, key=lambda rank: rank.breakdown[part])
+
+    return Column(
+        heading,
+        lambda part: rank_for(part).breakdown[part],
+        text=lambda part: f"{duration(rank_for(part).breakdown[part])} ({rank_for(part).rank})",
+    )
 
 
-def listed_operators(trace: Trace) -> list[TraceOperator]:
-    """The operators that ran within the steps."""
-    if not trace.step_count:
-        return list(trace.operators)
-    return [operator for operator in trace.operators if operator.uncounted_cause != "no_launch"]
-
-
-def operator_table(trace: Trace, top: int, name_width: int = _NAME_WIDTH) -> TextTable:
-    """Columns that no row has a figure for are left out."""
-    operators = listed_operators(trace)[:top]
-    names = _operator_names([operator.name for operator in operators], name_width)
-    steps = trace.total_steps
-
-    def rates(figure: str, unit: float) -> list[str]:
-        return [_limited(divided(row.estimate(figure), unit), three_digits) for row in operators]
-
-    def times(figure: str) -> list[str]:
-        return [_limited(divided(_useful(row, figure), steps), _milliseconds) for row in operators]
-
-    columns = {
-        "Operator": [names[row.name] for row in operators],
-        "Shape": [row.kernel.detail or "" for row in operators],
-        "Calls": [_calls(row.calls / steps) for row in operators],
-        "Time": [_milliseconds(row.duration_s / steps) for row in operators],
-    }
-    bounds = [_bound(row) for row in operators]
-    if trace.projection:
-        figures = {"Bound": bounds, "Least there": times("least_time_s")}
-    else:
-        figures = {
-            "TFLOP/s": rates("flops_per_s", unit=1e12),
-            "GB/s": rates("bandwidth_gbs", unit=1),
-            "Bound": bounds,
-            "Of roof": [_share(row) for row in operators],
-            "Saving": times("saving_s"),
-        }
-    return _as_rows(columns | _without_empty(figures))
-
-
-def change_table(trace: Trace, top: int, name_width: int = _NAME_WIDTH) -> TextTable:
-    """The operators whose time differs most from the baseline's.
-
-    An operator whose shapes or precisions changed is summed over them.
-    """
-    old, new = _times_by_shape(trace.baseline) if trace.baseline else {}, _times_by_shape(trace)
-    changes: list[_Change] = []
-    for name in old | new:
-        before, now = old.get(name, {}), new.get(name, {})
-        if before.keys() == now.keys():
-            changes += [_Change(name, shape, before[shape], now[shape]) for shape in now]
-        else:
-            changes.append(_Change(name, "", sum(before.values()), sum(now.values())))
-    changes = sorted(changes, key=lambda row: -abs(row.now_s - row.before_s))[:top]
-    names = _operator_names([row.name for row in changes], name_width)
-    columns = {
-        "Operator": [names[row.name] for row in changes],
-        "Shape": [row.shape for row in changes],
-        "Before": [_milliseconds(row.before_s) for row in changes],
-        "Now": [_milliseconds(row.now_s) for row in changes],
-        "Change": [_signed_milliseconds(row.now_s - row.before_s) for row in changes],
-    }
-    return _as_rows(columns)
-
-
-def _times_by_shape(trace: Trace) -> dict[str, dict[str, float]]:
-    times: dict[str, dict[str, float]] = defaultdict(dict)
-    for row in listed_operators(trace):
-        times[row.name][row.kernel.detail or ""] = row.duration_s / trace.total_steps
-    return times
-
-
-def collective_table(trace: Trace, top: int | None = None) -> TextTable:
+def collective_table(trace: Trace, top: int | None = None) -> Table[TraceCollective]:
     collectives = trace.collectives[:top]
-    names = short_names([row.name for row in collectives], _NAME_WIDTH // 2)
+    names = short_names([row.name for row in collectives], _NAME_WIDTH)
     steps = steps_per_rank(trace)
-
-    def per_step(seconds: Estimate | None) -> str:
-        return _limited(divided(seconds, steps), _milliseconds)
-
-    columns = {
-        "Collective": [names[row.name] for row in collectives],
-        "Size": [_size(row.bytes) if row.bytes else "" for row in collectives],
-        "Calls": [_calls(row.calls / steps) for row in collectives],
-        "Time": [per_step(Estimate(row.duration_s)) for row in collectives],
-        "Transfer": [per_step(row.transfer) for row in collectives],
-        "Waiting": [per_step(row.waiting) for row in collectives],
-        "Bus GB/s": [_limited(row.bus_bandwidth_gbs, three_digits) for row in collectives],
-    }
-    return _as_rows(_without_empty(columns))
-
-
-def _without_empty(columns: dict[str, list[str]]) -> dict[str, list[str]]:
-    return {heading: cells for heading, cells in columns.items() if any(cells)}
-
-
-def _as_rows(columns: dict[str, list[str]]) -> TextTable:
-    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
-
-
-def _operator_names(names: Sequence[str], width: int) -> dict[str, str]:
-    short = short_names([name.removeprefix("aten::") for name in names], width)
-    return {name: short[name.removeprefix("aten::")] for name in names}
-
-
-def _size(size: int) -> str:
-    unit, scale = next((unit, scale) for unit, scale in _SIZE_UNITS.items() if size >= scale)
-    return f"{three_digits(size / scale)} {unit}"
-
-
-def _useful(operator: TraceOperator, figure: str) -> Estimate | None:
-    """A figure about the roof, unless it is a lower limit that is too low to say anything."""
-    least = operator.estimate("least_time_s")
-    lower_limit_s = least.value if least and least.accuracy == "lower_limit" else math.inf
-    is_too_low = lower_limit_s < _LEAST_USEFUL_SHARE * operator.duration_s
-    return None if is_too_low and not operator.bounds(figure) else operator.estimate(figure)
-
-
-def _share(operator: TraceOperator) -> str:
-    if bounds := operator.bounds("fraction_of_roof"):
-        return f"{bounds[0] * 100:.0f}-{bounds[1]:.0%}"
-    return _limited(_useful(operator, "fraction_of_roof"), percent)
-
-
-def _bound(operator: TraceOperator) -> str:
-    bound = roofline_words.bound(operator.kernel).replace(" tensor", "")
-    return "" if bound == UNKNOWN else bound
-
-
-def _calls(count: float) -> str:
-    return f"{count:,.0f}" if count >= 10 else number(count, 2)
-
-
-def _milliseconds(seconds: float) -> str:
-    ms = seconds * 1e3
-    if ms < 0.0005:
-        return f"{ms:.0e}" if ms else "0"
-    for least_ms, decimals in ((99.95, 0), (9.995, 1), (0.0995, 2)):
-        if ms >= least_ms:
-            return f"{ms:.{decimals}f}"
-    return f"{ms:.3f}"
-
-
-def _signed_milliseconds(seconds: float) -> str:
-    return ("+" if seconds >= 0 else "-") + _milliseconds(abs(seconds))
-
-
-def _limited(estimate: Estimate | None, show: Callable[[float], str]) -> str:
-    return limited(estimate, show) if estimate else ""
+    columns: list[Column[TraceCollective]] = [
+        Column("Collective", lambda row: names[row.name], wraps=True, css_class="word"),
+        Column("Size", lambda row: row.bytes or None, decimal_size, unknown=""),
+        Column("Calls", lambda row: row.calls / steps, calls),
+        Column("Time", lambda row: row.duration_s / steps, duration),
+        Column("Transfer", lambda row: divided(row.transfer, steps), duration, unknown=""),
+        Column("Waiting", lambda row: divided(row.waiting, steps), duration, unknown=""),
+        Column("Bus GB/s", lambda row: row.bus_bandwidth_gbs, three_digits, unknown=""),
+    ]
+    return Table(columns, collectives).without_empty_columns()

@@ -2,11 +2,12 @@
 
 import os
 
-from gpufacts._core.estimate import ratio
-from gpufacts._profiles.timeline.counting import UncountedCause
+from gpufacts._core.estimate import Estimate, at_most, ratio
 from gpufacts._render.kernel_names import short_names
-from gpufacts._render.text import counted, duration, percent, shorten
-from gpufacts._roofline.views.wording import limited
+from gpufacts._render.text import counted, duration, format_estimate, percent, shorten
+from gpufacts._roofline.notes import RUNS_DO_NOT_COMPARE
+from gpufacts._roofline.views.changes import speed_change
+from gpufacts._trace.operators.counting import UncountedCause
 from gpufacts._trace.records import StepPart, TraceAdvice
 from gpufacts._trace.result import Trace
 
@@ -45,17 +46,19 @@ def steps_per_rank(trace: Trace) -> float:
     return trace.total_steps / len(trace.ranks)
 
 
-def part_time(part: StepPart, seconds: float) -> str:
-    return _limit_sign(part) + duration(seconds)
+def part_time(part: StepPart, seconds: float) -> Estimate:
+    is_inflated = part == "idle_cpu" and seconds > 0
+    return at_most(seconds, "the profiler slows the CPU" if is_inflated else None)
 
 
-def part_share(part: StepPart, fraction: float) -> str:
-    return f"{_limit_sign(part)}{fraction:.1%}"
+def share(fraction: float) -> str:
+    return f"{fraction:.1%}"
 
 
-def _limit_sign(part: StepPart) -> str:
-    """The profiler slows the CPU, so the time that the GPU waits for it is an upper limit."""
-    return "<" if part == "idle_cpu" else ""
+def scope(trace: Trace) -> str:
+    """Say what the figures of a table cover."""
+    span = "in one step" if trace.step_count else "in the whole trace"
+    return f"{span} of one rank" if len(trace.ranks) > 1 else span
 
 
 def title(trace: Trace) -> str:
@@ -88,18 +91,14 @@ def summary(trace: Trace) -> list[str]:
 def headline(trace: Trace) -> str:
     """The one thing to fix first, or that nothing stands out."""
     if not trace.advice:
-        judged_s = sum(
-            row.duration_s
-            for row in trace.operators
-            if row.fraction_of_roof or row.bounds("fraction_of_roof")
-        )
-        share = ratio(judged_s, sum(row.duration_s for row in trace.operators)) or 0
-        if share >= _ENOUGH_JUDGED:
+        judged_s = sum(row.duration_s for row in trace.operators if row.kernel.verdict.is_judged)
+        judged = ratio(judged_s, sum(row.duration_s for row in trace.operators)) or 0
+        if judged >= _ENOUGH_JUDGED:
             skipped = trace.skipped
             if skipped.missing_ranks or skipped.lost_kernels or skipped.damaged_events:
                 return "Nothing stands out to fix, but part of the run is missing."
             return "Nothing stands out to fix."
-        return f"Nothing stands out to fix, but {percent(1 - share)} of kernel time is not judged."
+        return f"Nothing stands out to fix, but {percent(1 - judged)} of kernel time is not judged."
     first = trace.advice[0]
     share_text = percent(ratio(first.at_stake_s, trace.step_s))
     whole = "a step" if trace.step_count else "the time"
@@ -115,7 +114,9 @@ def advice_line(trace: Trace, advice: TraceAdvice) -> str:
 def coverage(trace: Trace) -> list[str]:
     """The utilisation and the share of the time that was counted; then why the rest was not."""
     utilisation = (
-        limited(trace.flops_utilisation, _small_percent) if trace.flops_utilisation else "unknown"
+        format_estimate(trace.flops_utilisation, _small_percent)
+        if trace.flops_utilisation
+        else "unknown"
     )
     exact = trace.counted_fraction
     # A share just short of all must not round up to it.
@@ -165,13 +166,12 @@ def _comparison(trace: Trace) -> str | None:
     if not (before := trace.baseline):
         return None
     if not trace.comparable_baseline:
-        return "Only one of the two runs marks its steps, so their lengths do not compare."
+        return RUNS_DO_NOT_COMPARE
     subject = "A step" if trace.step_count else "The whole trace"
     where = f" on {before.gpu}" if before.gpu and str(before.gpu) != str(trace.gpu) else ""
     if before.skipped.missing_ranks:
         where += f" ({_ranks_read(before)})"
-    speedup = ratio(before.step_s, trace.step_s) or 1
-    change = f"{speedup:.2f} times as fast" if speedup >= 1 else f"{1 / speedup:.2f} times as long"
+    change = speed_change(ratio(before.step_s, trace.step_s))
     return (
         f"{subject} took {duration(before.step_s)} in the baseline{where}, and now takes "
         f"{duration(trace.step_s)}: {change}."

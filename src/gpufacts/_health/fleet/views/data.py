@@ -1,9 +1,10 @@
 """A fleet for scripts: JSON and CSV."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
-from gpufacts._core.findings import HealthFinding
+from gpufacts._core.findings import Finding
 from gpufacts._core.jsonform import json_document
 from gpufacts._health.fleet.machines import TOTALLED_PRECISIONS, FleetGpu, gpu_label
 from gpufacts._health.fleet.result import (
@@ -13,7 +14,7 @@ from gpufacts._health.fleet.result import (
     MachineChange,
 )
 from gpufacts._health.fleet.settings import SETTINGS
-from gpufacts._render.text import csv_text
+from gpufacts._render.table import csv_text
 
 _MACHINE_COLUMNS = ("machine", "file", "group", "stands_out", "driver_version")
 _GPU_COLUMNS = ("gpu", "pci_address", "uuid", "model", "compute_capability")
@@ -67,11 +68,12 @@ def fleet_json(fleet: Fleet) -> dict[str, Any]:
 
 def fleet_csv(fleet: Fleet) -> str:
     """A row for each GPU, and one for a machine that has none."""
-    tests = (figures.test for group in fleet.groups for figures in group.distributions)
+    tests = (figures._test for group in fleet.groups for figures in group.distributions)
     columns = list(dict.fromkeys((test.name, test.unit) for test in tests))
     header = [*_MACHINE_COLUMNS, *_GPU_COLUMNS, *(rule.key for rule in SETTINGS)]
     header += [f"{name} ({unit})" for name, unit in columns]
-    return csv_text([*header, "findings", "warnings", "not_checked"], _rows(fleet, columns))
+    header += ["findings", "warnings", "not_checked"]
+    return csv_text(chain([header], _rows(fleet, columns)))
 
 
 def _rows(fleet: Fleet, columns: list[tuple[str, str]]) -> Iterator[list[object]]:
@@ -96,16 +98,14 @@ def _rows(fleet: Fleet, columns: list[tuple[str, str]]) -> Iterator[list[object]
                 ]
 
 
-def _by_machine(findings: Iterable[HealthFinding]) -> dict[str, list[HealthFinding]]:
-    by_machine: dict[str, list[HealthFinding]] = {}
+def _by_machine(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
+    by_machine: dict[str, list[Finding]] = {}
     for finding in findings:
         by_machine.setdefault(str(finding.machine), []).append(finding)
     return by_machine
 
 
-def _messages(
-    findings: Iterable[HealthFinding], gpu: FleetGpu | None, labels: set[str]
-) -> list[str]:
+def _messages(findings: Iterable[Finding], gpu: FleetGpu | None, labels: set[str]) -> list[str]:
     """A GPU that is gone has no row, so its finding goes on all the machine's rows."""
     messages = []
     for finding in findings:
@@ -117,14 +117,14 @@ def _messages(
     return messages
 
 
-def _message(finding: HealthFinding, text: str) -> str:
+def _message(finding: Finding, text: str) -> str:
     return f"{text}. {finding.remedy}".rstrip() if finding.severity == "fault" else text
 
 
 def _gpu_cells(gpu: FleetGpu | None, columns: list[tuple[str, str]]) -> list[object]:
     if gpu is None:
         return [None] * (len(_GPU_COLUMNS) + len(SETTINGS) + len(columns))
-    figures = gpu.figures.values.items()
+    figures = gpu._figures.values.items()
     values = {(test.name, test.unit): value for test, value in figures if test.model == gpu.model}
     return [
         *(gpu.index, gpu.pci_address, gpu.uuid, gpu.model, gpu.compute_capability),
@@ -133,7 +133,7 @@ def _gpu_cells(gpu: FleetGpu | None, columns: list[tuple[str, str]]) -> list[obj
     ]
 
 
-def _finding(finding: HealthFinding) -> dict[str, Any]:
+def _finding(finding: Finding) -> dict[str, Any]:
     gpu = {"index": finding.gpu_index, "pci_address": finding.pci_address, "uuid": finding.uuid}
     return {
         "machine": finding.machine,
@@ -163,7 +163,7 @@ def _group(group: FleetGroup) -> dict[str, Any]:
 
 
 def _distribution(distribution: Distribution) -> dict[str, Any]:
-    test, values = distribution.test, distribution.values
+    test, values = distribution._test, distribution.values
     return {
         "key": test.key,
         "model": test.model,

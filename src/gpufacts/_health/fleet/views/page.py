@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from gpufacts._health.fleet.figures import figure_text as figure
+from gpufacts._health.fleet.differences import has_outliers
+from gpufacts._health.fleet.machines import FleetMachine
 from gpufacts._health.fleet.result import Distribution, Fleet, FleetGroup
-from gpufacts._health.fleet.speeds import has_outliers
+from gpufacts._health.fleet.settings import figure_text as figure
 from gpufacts._health.fleet.views import text
-from gpufacts._render.page import Cell, PageTable, render_page
-from gpufacts._render.text import UNKNOWN, counted
+from gpufacts._render.page import render_page
+from gpufacts._render.table import Column, Table
+from gpufacts._render.text import counted
 
 # What a machine can be, the gravest first, and the CSS class that shows it.
 _STATUSES = {
@@ -31,16 +33,16 @@ def fleet_page(fleet: Fleet) -> str:
         title=text.verdict(fleet),
         fleet=fleet,
         totals=text.total_lines(fleet),
-        findings=_lines_table("findings", "What differs", findings, statuses),
-        warnings=_lines_table("warnings", "Warning", warnings, statuses),
-        changes=_lines_table("changes", "What changed", text.change_lines(fleet), statuses),
+        findings=_lines_table("What differs", findings, statuses),
+        warnings=_lines_table("Warning", warnings, statuses),
+        changes=_lines_table("What changed", text.change_lines(fleet), statuses),
         not_checked=text.not_checked_lines(fleet),
         groups=[
             {
                 "name": group.name,
                 "size": counted(len(group.machines), "machine"),
                 "slow": group.slow,
-                "settings": sorted(group.settings, key=lambda setting: len(setting.values) == 1),
+                "settings": sorted(group._settings, key=lambda setting: len(setting.values) == 1),
                 "histograms": [_histogram(figures, group) for figures in group.distributions],
             }
             for group in fleet.groups
@@ -65,45 +67,42 @@ def _statuses(fleet: Fleet) -> dict[str, str]:
 
 
 def _lines_table(
-    table_id: str, heading: str, lines: dict[str, list[text.FleetLine]], statuses: dict[str, str]
-) -> PageTable:
+    heading: str, lines: dict[str, list[text.FleetLine]], statuses: dict[str, str]
+) -> Table[tuple[str, text.FleetLine]]:
     """The machines that have a fault come first."""
-    rows = [
-        (Cell(name), Cell(line.text, css_class="bad" if line.is_fault else None))
-        for name in sorted(lines, key=lambda name: statuses.get(name) != "fault")
-        for line in lines[name]
-    ]
-    return PageTable(id=table_id, headings=("Machine", heading), rows=rows)
-
-
-def _machines(fleet: Fleet, statuses: dict[str, str]) -> PageTable:
-    order = list(_STATUSES)
-    rows = [
-        (
-            Cell(machine.name),
-            Cell(status, order.index(status), css_class=f"word {_STATUSES[status]}"),
-            Cell(group.name),
-            Cell(str(len(machine.gpus)), len(machine.gpus)),
-            Cell(machine.driver_version or UNKNOWN),
-            Cell(machine.observed_at or UNKNOWN, css_class="word"),
-            Cell(machine.file),
-        )
-        for group in fleet.groups
-        for machine in group.machines
-        for status in [statuses[machine.name]]
-    ]
-    return PageTable(
-        id="machines",
-        headings=("Machine", "Status", "Group", "GPUs", "Driver", "Observed", "File"),
-        rows=sorted(rows, key=lambda row: order.index(row[1].text)),
-        figures=["Status", "GPUs"],
-        wide_only=["Group", "Observed"],
-        extra=["File"],
+    names = sorted(lines, key=lambda name: statuses.get(name) != "fault")
+    return Table(
+        [
+            Column("Machine", lambda row: row[0]),
+            Column(heading, lambda row: row[1].text, css_class=lambda row: "bad" * row[1].is_fault),
+        ],
+        [(name, line) for name in names for line in lines[name]],
     )
 
 
+def _machines(fleet: Fleet, statuses: dict[str, str]) -> Table[FleetMachine]:
+    order = list(_STATUSES)
+    groups = {machine.name: group.name for group in fleet.groups for machine in group.machines}
+    status: Column[FleetMachine] = Column(
+        "Status",
+        lambda machine: order.index(statuses[machine.name]),
+        order.__getitem__,
+        css_class=lambda machine: f"word {_STATUSES[statuses[machine.name]]}",
+    )
+    columns: list[Column[FleetMachine]] = [
+        Column("Machine", lambda machine: machine.name),
+        status,
+        Column("Group", lambda machine: groups[machine.name], on_page="wide"),
+        Column("GPUs", lambda machine: len(machine.gpus), str),
+        Column("Driver", lambda machine: machine.driver_version),
+        Column("Observed", lambda machine: machine.observed_at, on_page="wide", css_class="word"),
+        Column("File", lambda machine: machine.file, on_page="extra"),
+    ]
+    return Table(columns, sorted(fleet.machines, key=status.value))
+
+
 def _histogram(distribution: Distribution, group: FleetGroup) -> dict[str, Any]:
-    test = distribution.test
+    test = distribution._test
     ends = (distribution.values[0], distribution.values[-1], distribution.threshold)
     padding = (max(ends) - min(ends)) / _BINS or 1
     low, high = min(ends) - padding, max(ends) + padding

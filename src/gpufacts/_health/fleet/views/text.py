@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from gpufacts._core.findings import HealthFinding
+from gpufacts._core.estimate import between
+from gpufacts._core.findings import Finding
 from gpufacts._health.fleet.machines import TOTALLED_PRECISIONS, gpu_label
 from gpufacts._health.fleet.result import Fleet, FleetGroup, FleetTotal
 from gpufacts._health.views.text import ignored_line
-from gpufacts._machine.views.findings import group_by_cause, not_checked_line, shared_remedy
-from gpufacts._render.text import UNKNOWN, counted, number, paragraph, plural, sections, table
+from gpufacts._machine.views.text import group_by_cause, not_checked_line, shared_remedy
+from gpufacts._render.table import Column, Table
+from gpufacts._render.text import counted, format_estimate, number, paragraph, plural, sections
 
 # More names than this are written as Slurm's ranges.
 _MOST_NAMES_SPELLED = 12
@@ -27,7 +29,7 @@ class FleetLine(NamedTuple):
     is_fault: bool = False
 
 
-def fleet_text(fleet: Fleet, details: bool) -> str:
+def fleet_text(fleet: Fleet, details: bool = False) -> str:
     lines = lines_by_machine(fleet.findings)
     sick = {fault.machine for fault in fleet.faults}
     blocks = [
@@ -65,7 +67,7 @@ def verdict(fleet: Fleet) -> str:
         parts.append(f"the health of {counted(len(unchecked), 'machine')} was not checked")
     if fleet.unreadable:
         parts.append(f"{counted(len(fleet.unreadable), 'file')} could not be read")
-    gpus = _at_most(fleet, counted(fleet.gpu_count, "GPU"))
+    gpus = ("at most " if fleet.repeated_gpus else "") + counted(fleet.gpu_count, "GPU")
     return f"{counted(len(fleet.machines), 'machine')}, {gpus}: {'; '.join(parts)}."
 
 
@@ -89,7 +91,7 @@ def total_lines(fleet: Fleet, precisions: Sequence[str] = TOTALLED_PRECISIONS) -
     return lines
 
 
-def lines_by_machine(findings: Iterable[HealthFinding]) -> dict[str, list[FleetLine]]:
+def lines_by_machine(findings: Iterable[Finding]) -> dict[str, list[FleetLine]]:
     """What to say of each machine that has findings. They must come machine by machine."""
     return {
         str(machine): _by_gpu(_abridged(list(of_machine)))
@@ -116,12 +118,11 @@ def not_checked_lines(fleet: Fleet) -> list[str]:
 
 
 def remarks(fleet: Fleet) -> list[str]:
-    """What a table of GPUs has no place for."""
+    """What a table of GPUs has no place for, other than the notes."""
     return [
         *(file.reason for file in fleet.unreadable),
         *(f"Not checked. {line}." for line in not_checked_lines(fleet)),
         *([f"Ignored: {', '.join(fleet.ignored)}."] if fleet.ignored else []),
-        *fleet.notes,
     ]
 
 
@@ -163,7 +164,7 @@ def _ranges(labels: Iterable[str]) -> str:
     return ",".join("-".join(run) for run in runs)
 
 
-def _abridged(findings: Sequence[HealthFinding]) -> Iterator[tuple[str | None, FleetLine]]:
+def _abridged(findings: Sequence[Finding]) -> Iterator[tuple[str | None, FleetLine]]:
     """Faults come first. A throttled GPU fails most tests, of which a few are shown."""
     for group in group_by_cause(finding for finding in findings if finding.severity == "fault"):
         line = FleetLine(f"FAULT: {group[0].cause}. {shared_remedy(group)}".rstrip(), is_fault=True)
@@ -226,7 +227,7 @@ def _titled(title: str, items: Iterable[str]) -> list[str]:
 
 def _slow_group(group: FleetGroup) -> str:
     messages = [
-        (figures.test.name, figures.slow) for figures in group.distributions if figures.slow
+        (figures._test.name, figures.slow) for figures in group.distributions if figures.slow
     ]
     names = host_list([machine.name for machine in group.machines])
     return _item(f"{group.name}: {names}", _first_tests(messages))
@@ -247,18 +248,20 @@ def _changes(fleet: Fleet) -> Iterable[str]:
 
 def _groups(fleet: Fleet) -> str:
     odd = set(fleet.outliers)
-    rows = [
-        (
-            # A machine with no peers is compared with nothing, so the reader should see which.
-            group.name + (f" ({group.machines[0].name})" if len(group.machines) == 1 else ""),
-            f"{len(group.machines):,}",
-            f"{sum(machine.name in odd for machine in group.machines):,}",
-            next(iter(group.drivers), UNKNOWN),
-            "yes" if group.distributions else "no",
-        )
-        for group in fleet.groups
+    count = "{:,}".format
+    columns: list[Column[FleetGroup]] = [
+        Column("Group", _group_label, wraps=True),
+        Column("Machines", lambda group: len(group.machines), count),
+        Column("Odd", lambda group: sum(one.name in odd for one in group.machines), count),
+        Column("Driver", lambda group: next(iter(group.drivers), None)),
+        Column("Measured", lambda group: "yes" if group.distributions else "no"),
     ]
-    return table(("Group", "Machines", "Odd", "Driver", "Measured"), rows, right=(1, 2), wrap=(0,))
+    return Table(columns, fleet.groups).text()
+
+
+def _group_label(group: FleetGroup) -> str:
+    # A machine with no peers is compared with nothing, so the reader should see which it is.
+    return group.name + (f" ({group.machines[0].name})" if len(group.machines) == 1 else "")
 
 
 def _not_checked_in_full(fleet: Fleet) -> Iterator[str]:
@@ -293,13 +296,11 @@ def _peak_total(fleet: Fleet, precision: str) -> str:
 
 
 def _total(fleet: Fleet, total: FleetTotal, step: int, units: Sequence[str]) -> str:
-    if total.unknown_gpus and (fleet.repeated_gpus or not total.known_sum):
+    # GPUs that two machines list may have been counted twice.
+    estimate = between(None if fleet.repeated_gpus else total.known_sum, total.value)
+    if estimate is None or (total.unknown_gpus and not total.known_sum):
         return "unknown"
     power = max(p for p in range(len(units)) if p == 0 or total.known_sum >= step**p)
-    figure = f"{number(total.known_sum / step**power)} {units[power]}"
-    return f"at least {figure}" if total.unknown_gpus else _at_most(fleet, figure)
-
-
-def _at_most(fleet: Fleet, total: str) -> str:
-    """GPUs that two machines list may have been counted twice."""
-    return f"at most {total}" if fleet.repeated_gpus else total
+    return format_estimate(
+        estimate, lambda value: f"{number(value / step**power)} {units[power]}", words=True
+    )

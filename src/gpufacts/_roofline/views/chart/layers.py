@@ -7,9 +7,15 @@ from typing import NamedTuple
 
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.views import wording
-from gpufacts._roofline.views.chart.placing import Placer
-from gpufacts._roofline.views.chart.points import PlottedKernel, Position, Positions
-from gpufacts._roofline.views.chart.roof_lines import RoofLine, ends_of
+from gpufacts._roofline.views.changes import Change
+from gpufacts._roofline.views.chart.layout import Placer
+from gpufacts._roofline.views.chart.points import (
+    PlottedKernel,
+    Position,
+    Positions,
+    RoofLine,
+    ends_of,
+)
 from gpufacts._roofline.views.chart.shapes import Label, Layer, Line, Panel, Point
 
 # The "walls" of Ding and Williams: instructions per transaction for each pattern of access.
@@ -28,8 +34,6 @@ _LIMIT_ARROW = 11
 # A panel no wider than this has short labels.
 _NARROW = 240
 _LONGEST_NAME = 32
-# A smaller change of speed is within the noise between two runs.
-_LEAST_CHANGE = 1.03
 
 
 class _LineLabel(NamedTuple):
@@ -37,13 +41,6 @@ class _LineLabel(NamedTuple):
     ends: tuple[Point, Point]
     # Whether it may be left out for lack of room.
     optional: bool = False
-
-
-def change_colour(speedup: float | None) -> str | None:
-    """The colour of faster or of slower, and None for much the same."""
-    if not speedup or 1 / _LEAST_CHANGE < speedup < _LEAST_CHANGE:
-        return None
-    return "good" if speedup > 1 else "bad"
 
 
 def layer_of(
@@ -112,7 +109,7 @@ def _arrows(panel: Panel, plotted: PlottedKernel) -> Iterator[Line]:
         start = panel.place(plotted.before.get(level, _deepest(plotted.before)).at)
         if math.dist(start, here) > radius + 3:
             tip = _moved(here, -radius - 1, math.atan2(y - start[1], x - start[0]))
-            colour = change_colour(plotted.kernel.speedup) or "grey"
+            colour = Change.of(plotted.kernel).colour or "grey"
             yield _arrow(panel, start, tip, colour, width=1.1 if plotted.name else 0.6, rank=rank)
 
 

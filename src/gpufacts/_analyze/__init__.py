@@ -1,0 +1,1 @@
+"""The functions that take any profile or trace, and so stand above both."""

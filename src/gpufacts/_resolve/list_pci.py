@@ -1,0 +1,83 @@
+"""`identify_pci` and `list_pci`: PCI devices by their IDs, or from this machine's bus."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from gpufacts._catalog.lookup import lookup
+from gpufacts._catalog.pci import pci_entries, pci_entry
+from gpufacts._catalog.pci_device import PciEntry, PciId, parse_pci_id
+from gpufacts._catalog.result import PciDevice, PciListing
+from gpufacts._core.errors import InputError, NoGpuError, UnknownGpuError
+from gpufacts._machine.probe.replies import system_path
+from gpufacts._machine.probe.sysfs import nvidia_functions, pci_id_of
+from gpufacts._render.text import shorten
+
+_ENTRY_FIELDS = tuple(field.name for field in dataclasses.fields(PciEntry))
+
+
+def identify_pci(id: str | int) -> PciDevice:
+    """The chip, generation and capability of an ID such as "10de:2330", 0x2330 or 0x233010DE.
+
+    A function that is not a GPU has `is_gpu` false. An unlisted ID, or another vendor's, raises
+    UnknownGpuError; text that is no PCI ID raises InputError.
+    """
+    text = f"{id:#010x}" if isinstance(id, int) and not isinstance(id, bool) else str(id)
+    if parsed := parse_pci_id(text, bare=True):
+        return device_with_id(parsed)
+    raise InputError(
+        f"{shorten(text, 80)!r} is not a PCI ID. Write one as 10de:2330, 0x2330 or 0x233010DE, "
+        "or give a line of `lspci -nn`. For a name, use `gpufacts info` or gpufacts.lookup."
+    )
+
+
+def device_with_id(id: PciId) -> PciDevice:
+    """Raises for an ID that neither the table nor the user's own catalogue file has."""
+    try:
+        gpu = lookup(id.with_subsystem)
+    except UnknownGpuError:
+        return device_of(pci_entry(id))
+    try:
+        entry = pci_entry(id)
+    except UnknownGpuError:
+        entry = PciEntry(id=id, function="gpu")
+    # The user's file wins, as it does in every other command.
+    return device_of(
+        entry,
+        chip=gpu.chip or entry.chip,
+        generation=gpu.generation or entry.generation,
+        compute_capability=gpu.compute_capability or entry.compute_capability,
+        product=gpu.product,
+    )
+
+
+def device_of(entry: PciEntry, **changes: Any) -> PciDevice:
+    return PciDevice(**{name: getattr(entry, name) for name in _ENTRY_FIELDS} | changes)
+
+
+def list_pci(*ids: str | int, everything: bool = False) -> PciListing:
+    """The devices with these IDs; with none, the NVIDIA devices on this machine's PCI bus.
+
+    `everything` gives every ID in the table, with the driver's names but with no `product`.
+    """
+    if everything and ids:
+        raise InputError("Ask either for some IDs or for all of them, not both.")
+    if everything:
+        return PciListing(tuple(map(device_of, pci_entries())))
+    return PciListing(tuple(map(identify_pci, ids) if ids else _local_devices()))
+
+
+def _local_devices() -> Iterator[PciDevice]:
+    if not os.path.isdir(system_path("sys/bus/pci")):
+        raise NoGpuError(
+            "This system has no /sys/bus/pci to list devices from. Give an ID instead, such as "
+            "10de:2330, or the hardware ID that Windows' Device Manager shows."
+        )
+    for function in nvidia_functions():
+        pci_id = pci_id_of(function)
+        try:
+            device = device_with_id(pci_id)
+        except UnknownGpuError:
+            device = PciDevice(id=pci_id, function=None)
+        yield dataclasses.replace(device, address=function["address"])

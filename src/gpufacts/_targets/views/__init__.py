@@ -1,1 +1,0 @@
-"""Compiler targets as text and JSON."""

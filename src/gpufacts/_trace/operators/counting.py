@@ -1,0 +1,219 @@
+"""The work of one operator call, from its formula and what the trace records around it.
+
+Its kernels give each tensor one block for each chunk of its elements. If the gradients that the
+backward passes produced need exactly as many blocks, the list is the model's parameters.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from math import prod
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from gpufacts._profiles.launch import UNSPECIFIED
+from gpufacts._trace.operators.arguments import (
+    SPARSE,
+    Arguments,
+    CallContext,
+    NotCountedError,
+    Shape,
+    Work,
+    blocks_for,
+)
+from gpufacts._trace.operators.table import INNER_PARAMETERS, Formula
+from gpufacts._trace.reading import events
+from gpufacts._trace.reading.events import Activity, EnclosingRange, HostEvents, HostRange
+
+_GRADIENT = "torch::autograd::AccumulateGrad"
+
+# Why a call's work is not known exactly.
+UncountedCause = Literal[
+    "no_shapes",
+    "no_shapes_in_format",
+    "cuda_graph",
+    "no_launch",
+    "no_operator",
+    "no_formula",
+    "not_recorded",
+    "upper_limit",
+]
+
+
+class _Shapes(msgspec.Struct):
+    shapes: list[Shape] = msgspec.field(name="Input Dims")
+
+
+class ModelParameters:
+    def __init__(self, host: HostEvents) -> None:
+        # How many gradients of each shape there were, over all backward passes.
+        gradients: Counter[Shape] = Counter()
+        recorded = (span.arguments for span in host.all_ranges() if span.name == _GRADIENT)
+        with suppress(msgspec.DecodeError, IndexError):
+            gradients.update(
+                msgspec.json.decode(raw, type=_Shapes).shapes[0] for raw in recorded if raw
+            )
+        # Weight decay usually splits an optimiser in two: the matrices, and the rest.
+        matrices = Counter({shape: count for shape, count in gradients.items() if len(shape) > 1})
+        self._groups = gradients, matrices
+
+    def elements(self, blocks: int) -> int | None:
+        """The elements of the group of parameters that takes this many blocks, if one does."""
+        for group in self._groups:
+            all_blocks = sum(blocks_for(shape) * count for shape, count in group.items())
+            passes, rest = divmod(all_blocks, blocks)
+            is_whole_passes = passes and not rest and all(n % passes == 0 for n in group.values())
+            # One block for each tensor would also fit the optimiser's list of step counters.
+            if is_whole_passes and all_blocks > group.total():
+                return sum(prod(shape) * count for shape, count in group.items()) // passes
+        return None
+
+
+class Uncounted(NamedTuple):
+    cause: UncountedCause
+    # A clause about the operator.
+    reason: str
+
+
+class Count(NamedTuple):
+    work: Work | None = None
+    # The key of `Launch.flops` for its FLOPs.
+    unit: str = UNSPECIFIED
+    uncounted: Uncounted | None = None
+
+
+class _RecordedArguments(msgspec.Struct, gc=False):
+    """PyTorch's four parallel lists, still as JSON."""
+
+    types: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Input type")
+    shapes: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Input Dims")
+    strides: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Input Strides")
+    values: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Concrete Inputs")
+
+
+class _CallKey(NamedTuple):
+    """All that a call's count depends on."""
+
+    name: str
+    lists: tuple[bytes, ...]
+    # The name and the lists of each operator directly inside it that its formula reads.
+    inner: tuple[tuple[str, tuple[bytes, ...]], ...]
+    kernels: tuple[str, ...]
+    blocks: int
+    # Whether it is in a range of _KNOWN_OPERANDS.
+    has_known_operands: bool
+    # Whether it is in a backward function that expands a tensor, as that of a mean does.
+    may_read_expanded: bool
+
+
+_decode_recorded = msgspec.json.Decoder(_RecordedArguments).decode
+_SHAPES = list[list[int | list[int]]]
+# In PyTorch's own code for these, only Adam's addcmul is passed one tensor twice: the gradient.
+_KNOWN_OPERANDS = ("Optimizer.step#Adam", "Optimizer.step#SGD", "torch::autograd::AccumulateGrad")
+_NO_SHAPES = Uncounted("no_shapes", "its shapes are not recorded")
+_UNEXPECTED = Uncounted("not_recorded", "its arguments are not those that its formula expects")
+_FEWER_FLOPS = "Winograd and FFT convolutions do fewer FLOPs than their shapes give"
+_EXPANDED = "its input may be an expanded view, and this version of PyTorch records no strides"
+
+
+class WorkCounter:
+    """Counts the calls of one process. A model repeats a few calls, so each is counted once."""
+
+    def __init__(self, host: HostEvents, formulas: Mapping[str, Formula]) -> None:
+        self._host, self._formulas = host, formulas
+        self._counts: dict[_CallKey, Count] = {}
+        self._inner: dict[HostRange, list[HostRange]] = defaultdict(list)
+        expanding: set[HostRange] = set()
+        reads_inner = {name for name, formula in formulas.items() if formula.reads_inner}
+        for span in host.all_ranges():
+            if not (parent := span.parent):
+                continue
+            if span.name in INNER_PARAMETERS and parent.name in reads_inner:
+                self._inner[parent].append(span)
+            elif span.name == "aten::expand" and "Backward" in parent.name:
+                expanding.add(parent)
+        self._expanding = EnclosingRange(expanding.__contains__) if expanding else None
+        known = {name for name in host.names if name.startswith(_KNOWN_OPERANDS)}
+        self._known = EnclosingRange(lambda span: span.name in known) if known else None
+
+    @cached_property
+    def _parameters(self) -> ModelParameters:
+        return ModelParameters(self._host)
+
+    def count(self, operator: HostRange, kernels: Sequence[Activity]) -> Count:
+        formula = self._formulas[operator.name]
+        reads_parent = formula.reads_parent
+        known = self._known if formula.category == "memory_bound" else None
+        call = _CallKey(
+            name=operator.name,
+            lists=_lists(operator.parent if reads_parent and operator.parent else operator),
+            inner=tuple((span.name, _lists(span)) for span in self._inner.get(operator, ())),
+            kernels=tuple(kernel.name for kernel in kernels),
+            blocks=sum(kernel.blocks or 0 for kernel in kernels),
+            has_known_operands=bool(known and known.of(operator)),
+            may_read_expanded=bool(self._expanding and self._expanding.of(operator)),
+        )
+        if call not in self._counts:
+            self._counts[call] = self._count(call)
+        return self._counts[call]
+
+    def _count(self, call: _CallKey) -> Count:
+        formula = self._formulas[call.name]
+        if formula.category == "products" and events.is_sparse(call.kernels):
+            return Count(uncounted=Uncounted("not_recorded", SPARSE))
+        try:
+            inner = [
+                (name, _arguments(INNER_PARAMETERS[name], lists)) for name, lists in call.inner
+            ]
+            context = CallContext(
+                kernels=call.kernels,
+                blocks=call.blocks,
+                parameters=self._parameters.elements(call.blocks) if call.blocks else None,
+                inner=inner,
+            )
+            arguments = _arguments(formula.parameters, call.lists, context)
+            if not (arguments.types and arguments.shapes):
+                return Count(uncounted=_NO_SHAPES)
+            work = formula.work_of(arguments)
+            # This also rejects sizes that a float cannot hold.
+            if min(float(work.flops), float(work.bytes)) < 0:
+                return Count(uncounted=_UNEXPECTED)
+        except NotCountedError as error:
+            return Count(uncounted=Uncounted("not_recorded", str(error)))
+        except (ValueError, TypeError, IndexError, ArithmeticError):
+            # The call is of another overload, or has another version's schema.
+            return Count(uncounted=_UNEXPECTED)
+
+        if call.has_known_operands:
+            squares = "addcmul" in call.name
+            work = work.with_one_tensor_twice() if squares else work._replace(repeated_bytes=0)
+        limit = work.upper_limit
+        if formula.category == "convolutions" and events.saves_multiplications(call.kernels):
+            limit = _FEWER_FLOPS
+        elif call.may_read_expanded and not (arguments.strides or work.flops):
+            limit = _EXPANDED
+        return Count(
+            work=work,
+            unit=events.unit_of(work.precision, call.kernels) if work.flops else UNSPECIFIED,
+            uncounted=Uncounted("upper_limit", limit) if limit else None,
+        )
+
+
+def _lists(operator: HostRange) -> tuple[bytes, ...]:
+    try:
+        recorded = _decode_recorded(operator.arguments or b"{}")
+    except msgspec.ValidationError:
+        recorded = _RecordedArguments()
+    return tuple(map(bytes, msgspec.structs.astuple(recorded)))
+
+
+def _arguments(
+    names: Sequence[str], lists: tuple[bytes, ...], context: CallContext | None = None
+) -> Arguments:
+    types, shapes, strides, values = (
+        msgspec.json.decode(text, type=type_)
+        for text, type_ in zip(lists, (list[str], _SHAPES, _SHAPES, list[str]), strict=True)
+    )
+    return Arguments(names, types, shapes, strides, values, context or CallContext())

@@ -1,0 +1,226 @@
+"""Operator calls summed by name and shape, over any number of ranks, as `Launch` records."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+from gpufacts._catalog.identify import identify
+from gpufacts._core.estimate import Accuracy
+from gpufacts._core.gpu import Gpu
+from gpufacts._profiles.launch import UNSPECIFIED, Launch, Profile, l2_bytes_to_hold, most_l2_bytes
+from gpufacts._roofline.kernel import RooflineKernel
+from gpufacts._trace.operators.counting import Uncounted
+from gpufacts._trace.operators.linking import OperatorCall
+from gpufacts._trace.reading.events import Timeline, WorkCategory
+
+_FASTER_THAN_DRAM = Uncounted(
+    "upper_limit", "DRAM cannot deliver its arguments so fast, so they overlap or came from cache"
+)
+_MAY_SHARE = "its inputs may be one tensor, as in x * x"
+_FP32_OR_TF32 = "its kernel's name does not show whether it ran as FP32 or as TF32"
+_UNDECLARED = Uncounted("not_recorded", "its annotation gives no bytes")
+_FIRST_WITH_TF32 = (8, 0)
+# Two GPUs that differ in one of these have different roofs.
+_IDENTITY = ("name", "compute_capability", "sm_count")
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class OperatorTotal:
+    """The calls of one operator on one shape."""
+
+    name: str
+    shape: str | None = None
+    precision: str | None = None
+    category: WorkCategory
+    # The key of `Launch.flops`.
+    unit: str = UNSPECIFIED
+    uncounted: Uncounted | None = None
+    is_declared: bool = False
+    misaligned_size: int | None = None
+    mostly_reads: bool = False
+    calls: int = 0
+    seconds: float = 0.0
+    # The part of `seconds` that was in kernels, and not in copies.
+    kernel_seconds: float = 0.0
+    flops: float | None = None
+    bytes: float | None = None
+    # The traffic beyond `bytes`, if inputs that look alike are different tensors.
+    doubtful_bytes: float = 0.0
+
+    @property
+    def detail(self) -> str | None:
+        """With the name, what sets this total apart from all others."""
+        if self.uncounted and self.uncounted.cause == "no_launch":
+            return "(no launch)"
+        return " ".join(filter(None, (self.shape, self.precision))) or None
+
+    def add(self, other: "OperatorTotal") -> None:
+        self.calls += other.calls
+        self.seconds += other.seconds
+        self.kernel_seconds += other.kernel_seconds
+        self.doubtful_bytes += other.doubtful_bytes
+        self.uncounted = self.uncounted or other.uncounted
+        self.flops = None if self.flops is None or other.flops is None else self.flops + other.flops
+        self.bytes = None if self.bytes is None or other.bytes is None else self.bytes + other.bytes
+        # Calls that differ in their accumulator alone share the faster one's roof.
+        # Its key is the longer: tensor_fp16_acc16.
+        self.unit = max(self.unit, other.unit, key=len)
+
+    def launch(self, *, marks_steps: bool) -> Launch:
+        """Describe its average call to the roofline, which hands this total back as `origin`."""
+        cause = self.uncounted.cause if self.uncounted else None
+        moved, accuracy, spread = self._traffic(is_limit=cause == "upper_limit")
+        reason = self.uncounted.reason if self.uncounted else _MAY_SHARE if spread else None
+        if not reason and self.precision == "float":
+            reason = _FP32_OR_TF32
+        return Launch(
+            name=self.name,
+            detail=self.detail,
+            count=self.calls,
+            duration_s=self.seconds / self.calls,
+            flops={self.unit: self.flops / self.calls} if self.flops else {},
+            flops_accuracy="upper_limit" if cause == "upper_limit" and self.flops else "exact",
+            has_negligible_flops=not self.flops and (self.flops, moved) != (None, None),
+            bytes={} if moved is None else {"dram": moved / self.calls},
+            bytes_accuracy=accuracy,
+            bytes_spread=spread,
+            bytes_source="shapes",
+            l2_bytes_to_hold=moved and self.l2_bytes_to_hold(moved),
+            has_loose_bounds=True,
+            is_outside_steps=marks_steps and cause == "no_launch",
+            uncounted_reason=reason,
+            origin=self,
+        )
+
+    def l2_bytes_to_hold(self, total_bytes: float) -> float:
+        return l2_bytes_to_hold(total_bytes / self.calls, mostly_reads=self.mostly_reads)
+
+    def _traffic(self, *, is_limit: bool) -> tuple[float | None, Accuracy, float | None]:
+        if not (self.bytes and self.doubtful_bytes):
+            return self.bytes, "upper_limit" if is_limit else "exact", None
+        most = self.bytes + self.doubtful_bytes
+        if is_limit:
+            return most, "upper_limit", None
+        return self.bytes, "lower_limit", most / self.bytes
+
+
+class OperatorTotals:
+    """The operators of one timeline or of many, and the GPU that they all ran on."""
+
+    def __init__(self) -> None:
+        self.rows: dict[tuple[str, str | None], OperatorTotal] = {}
+        self.device: Mapping[str, Any] = {}
+        # Why no GPU's roofs apply.
+        self.no_roofs_reason: str | None = None
+
+    @classmethod
+    def of(
+        cls, timeline: Timeline, calls: Iterable[OperatorCall], named: Gpu | None = None
+    ) -> "OperatorTotals":
+        """`named` stands in where the file does not say which GPU it was."""
+        totals = cls()
+        totals.device = timeline.device
+        gpu = identify(timeline.device, source="the profile") if timeline.device else named
+        if not timeline.is_nvidia:
+            totals.no_roofs_reason, gpu = "the GPU is not NVIDIA's", None
+        dram = _Dram(gpu)
+        for call in calls:
+            call.total = totals._add(_as_total(call, dram, gpu))
+        for row in totals.rows.values():
+            if not (row.uncounted or row.is_declared) and dram.is_too_slow_for(row):
+                row.uncounted = _FASTER_THAN_DRAM
+        return totals
+
+    def merge(self, other: "OperatorTotals") -> None:
+        for row in other.rows.values():
+            self._add(row)
+        ours, theirs = self.device, other.device
+        if any(key in ours and key in theirs and ours[key] != theirs[key] for key in _IDENTITY):
+            names = " and ".join(str(device.get("name", "another")) for device in (ours, theirs))
+            self.no_roofs_reason = f"the kernels ran on different GPUs ({names})"
+        self.device = ours or theirs
+        self.no_roofs_reason = self.no_roofs_reason or other.no_roofs_reason
+
+    def kernel_seconds(self) -> float:
+        return sum(row.kernel_seconds for row in self.rows.values())
+
+    def counted_fraction(self) -> float | None:
+        exact_s = sum(row.kernel_seconds for row in self.rows.values() if not row.uncounted)
+        return exact_s / all_s if (all_s := self.kernel_seconds()) else None
+
+    def profile(self, steps: int = 1, *, marks_steps: bool = False) -> Profile:
+        return Profile(
+            launches=tuple(row.launch(marks_steps=marks_steps) for row in self.rows.values()),
+            device={} if self.no_roofs_reason else self.device,
+            row_name="operator",
+            levels=("dram",),
+            steps=steps,
+            marks_steps=marks_steps,
+            withholds_impossible_shares=True,
+        )
+
+    def _add(self, row: OperatorTotal) -> OperatorTotal:
+        total = self.rows.setdefault((row.name, row.detail), row)
+        if total is not row:
+            total.add(row)
+        return total
+
+
+class _Dram:
+    """What a GPU's memory cannot do. Shapes do not show which arguments share memory."""
+
+    def __init__(self, gpu: Gpu | None) -> None:
+        bandwidths = [member.memory_bandwidth_gbs or 0 for member in gpu.members] if gpu else [0]
+        self._bytes_per_s = max(bandwidths) * 1e9 if all(bandwidths) else math.inf
+        self._l2_bytes = most_l2_bytes(gpu)
+
+    def rules_out(self, moved: float, seconds: float) -> bool:
+        """Whether one call cannot have moved this much, even with all the help that L2 can give.
+
+        At best L2 is full of its inputs at the start, and of its output at the end.
+        """
+        return seconds > 0 and moved - 2 * self._l2_bytes > self._bytes_per_s * seconds
+
+    def is_too_slow_for(self, row: OperatorTotal) -> bool:
+        if not row.bytes or row.l2_bytes_to_hold(row.bytes) < self._l2_bytes:
+            return False
+        return row.bytes > self._bytes_per_s * row.seconds
+
+
+def _as_total(call: OperatorCall, dram: _Dram, gpu: Gpu | None) -> OperatorTotal:
+    work, unit, uncounted = call.count
+    row = OperatorTotal(name=call.name, category=call.category, uncounted=uncounted, calls=1)
+    for activity in call.activities:
+        row.seconds += activity.duration
+        if activity.kind == "kernel":
+            row.kernel_seconds += activity.duration
+    if work:
+        if work.repeated_bytes and dram.rules_out(work.bytes, row.seconds):
+            work = work.with_one_tensor_twice()
+        row.shape, row.precision, row.bytes = work.shape, work.precision, work.bytes
+        row.mostly_reads = work.mostly_reads
+        if work.repeated_bytes:
+            row.bytes, row.doubtful_bytes = work.bytes - work.repeated_bytes, work.repeated_bytes
+        if work.flops:
+            if unit == UNSPECIFIED and _lacks_tf32(gpu):
+                unit = "fp32"
+            row.flops, row.unit, row.misaligned_size = work.flops, unit, work.misaligned_size
+            row.precision = {"tf32": "tf32", UNSPECIFIED: "float"}.get(unit, work.precision)
+    elif (declared := call.declared) and not uncounted:
+        row.is_declared, row.flops, row.bytes = True, declared.flops, declared.bytes
+        row.precision, row.unit = declared.precision, declared.precision or UNSPECIFIED
+        counts = {"FLOP": declared.flops, "B": declared.bytes}
+        row.shape = ", ".join(f"{count:.3g} {name}" for name, count in counts.items() if count)
+        if declared.bytes is None:
+            row.uncounted = _UNDECLARED
+    return row
+
+
+def _lacks_tf32(gpu: Gpu | None) -> bool:
+    return bool(gpu and gpu.compute_capability and gpu.compute_capability < _FIRST_WITH_TF32)
+
+
+def total_of(kernel: RooflineKernel) -> OperatorTotal:
+    """Return the total that a row of a trace's roofline was made from."""
+    return cast(OperatorTotal, kernel.counts.origin)

@@ -1,0 +1,312 @@
+"""The events of one rank's trace, and the kind of work that each kernel does."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from gpufacts._profiles.launch import UNSPECIFIED
+
+# What a kernel, a copy or a memset was for.
+WorkCategory = Literal[
+    "products",
+    "attention",
+    "convolutions",
+    "memory_bound",
+    "other_kernels",
+    "communication",
+    "copies",
+]
+
+_STEP = re.compile(r"ProfilerStep#([0-9]{1,18})")
+# Real programs seldom nest their ranges deeper than this.
+_USUAL_DEPTH = 32
+
+# The first match decides.
+_CATEGORIES: dict[str, WorkCategory] = {
+    # Inductor names a kernel after all that it fused, even the neighbours of a product.
+    r"^triton_(poi|red|per|for)_|^triton__?\d+d|reshape_and_cache": "memory_bound",
+    r"^(void )?(nccl|rccl|msccl)|nvshmem|deep_ep::|\bep::(internode|intranode)|userbuffers"
+    r"|cross_device_reduce|(multimem|shot)_(all_?(reduce|gather)|reduce_?scatter)"
+    r"|allreduce_?fusion": "communication",
+    r"at::native::(?!.*conv_depthwise).*(elementwise|reduce_kernel)": "memory_bound",
+    r"flash|fmha|sdpa|attention|attn|(prefill|decode)with\w+kvcache": "attention",
+    r"fprop|dgrad|wgrad|convol|conv[23]d|conv_depthwise|scudnn|winograd|nchwtonhwc"
+    r"|nhwctonchw": "convolutions",
+    r"gemm|gemv|nvjet|matmul|^bmm_|splitkreduce|marlin|^cijk_|^triton_tem_|fused_moe": "products",
+    r"elementwise|reduce_kernel|norm|softmax|catarray|multi_tensor_apply|index|gather|scatter"
+    r"|embedding|pool|bn_[fb]w|act_and_mul|nll_loss|dropout|upsample": "memory_bound",
+}
+_ON_TENSOR_CORES = re.compile(
+    r"tf32|tensorop|tensor\d+x|[sd](884|1688|16816)|wmma|dmma|fmha_cutlass\w+_sm80"
+)
+_ON_ORDINARY_CORES = re.compile(
+    r"[sd]gemm|simt|[fd]fma|[sd]cudnn|gemv|gemmk1|gemmSN|dot_kernel|grad_alg|dgrad_engine|winograd"
+    r"|fft|depthwise|grouped_direct|_c1_k1_|fmha_cutlass"
+)
+_FP16_ACCUMULATOR = re.compile(r"h(884|1688|16816)|f16f16_f16f16_f16")
+_FEWER_MULTIPLICATIONS = re.compile(r"winograd|fft")
+_SPARSE = re.compile(r"sparse|csrm[mv]|spmm|spgemm", re.IGNORECASE)
+_ALIGNMENT = re.compile(r"(?:tensorop|wmma).*?_align(\d+)")
+
+
+class HostRange(msgspec.Struct, gc=False, eq=False):
+    """An operator or a named range on one CPU thread."""
+
+    name: str
+    start: float
+    end: float
+    # False for the user's own ranges in a PyTorch trace, whose operators name kernels better.
+    is_operator: bool
+    # The JSON of its arguments, decoded only if it launched something.
+    arguments: msgspec.Raw | None = None
+    parent: "HostRange | None" = None
+
+
+class EnclosingRange:
+    """Finds the innermost or outermost range, of one and those around it, that passes a test.
+
+    It remembers its answers, so that the time is linear however deep the ranges nest.
+    """
+
+    def __init__(self, test: Callable[[HostRange], bool], *, outermost: bool = False) -> None:
+        self._test, self._outermost = test, outermost
+        self._found: dict[HostRange | None, HostRange | None] = {None: None}
+
+    def of(self, span: HostRange | None) -> HostRange | None:
+        unseen = []
+        while span and span not in self._found:
+            unseen.append(span)
+            span = span.parent
+        found = self._found[span]
+        for span in reversed(unseen):
+            if not (found and self._outermost) and self._test(span):
+                found = span
+            self._found[span] = found
+        return found
+
+
+class CudaCall(msgspec.Struct, gc=False):
+    """A call to the CUDA runtime or driver."""
+
+    name: str
+    start: float
+    end: float
+    thread: Hashable
+
+    @property
+    def replays_graph(self) -> bool:
+        return "GraphLaunch" in self.name
+
+
+class Message(msgspec.Struct, frozen=True):
+    """What PyTorch records of a collective."""
+
+    name: str
+    # The larger of the input and the output.
+    bytes: int | None = None
+    group: str = ""
+    group_size: int = 0
+
+
+class Activity(msgspec.Struct, gc=False):
+    """A kernel, a copy or a memset on the GPU."""
+
+    kind: Literal["kernel", "copy", "memset"]
+    name: str
+    start: float
+    duration: float
+    # None if it was launched before the recording began.
+    launch: CudaCall | None = None
+    message: Message | None = None
+    # Its grid's size, where that tells its work.
+    blocks: int | None = None
+    # Set once its operator is known.
+    category: WorkCategory = "copies"
+
+    @property
+    def end(self) -> float:
+        return self.start + self.duration
+
+
+class HostEvents:
+    """What one process did on the CPU.
+
+    One event is inside another if its middle is: older traces round both ends to a microsecond.
+    """
+
+    def __init__(
+        self,
+        ranges: Mapping[Hashable, list[HostRange]],
+        calls: Mapping[int, CudaCall],
+        recorded: Container[int | None],
+    ) -> None:
+        """`ranges` are by thread, and `calls` by correlation.
+
+        A correlation is the number that a call shares with the GPU work that it started.
+        `recorded` holds those of the GPU work in the trace.
+        """
+        self.ranges, self.calls = ranges, calls
+        # Kernel launches whose kernel the profiler did not record.
+        self.lost_launches = _lost_launches(calls, recorded)
+        self.names = {span.name for span in self.all_ranges()}
+        # The number of each step, by the name of its range.
+        self.step_numbers = {
+            match[0]: int(match[1]) for match in map(_STEP.fullmatch, self.names) if match
+        }
+        # The ranges of the steps, in order.
+        self.steps = [span for span in self.all_ranges() if span.name in self.step_numbers]
+        self.steps.sort(key=attrgetter("start"))
+        self._by_end: dict[Hashable, list[HostRange]] = {}
+        self._starts: dict[Hashable, list[float]] = {}
+        for thread, spans in ranges.items():
+            _sort_and_nest(spans)
+            self._starts[thread] = [span.start for span in spans]
+
+    def __del__(self) -> None:
+        # Each range would free its parent in turn, and a deep nest would overflow the C stack.
+        for span in self.all_ranges():
+            span.parent = None
+
+    def all_ranges(self) -> Iterator[HostRange]:
+        return chain.from_iterable(self.ranges.values())
+
+    def innermost(self, thread: Hashable, time: float) -> HostRange | None:
+        index = bisect_right(self._starts.get(thread, ()), time)
+        span = self.ranges[thread][index - 1] if index else None
+        depth = 0
+        while span and span.end < time:
+            depth += 1
+            span = self._last_ended(thread, time) if depth == _USUAL_DEPTH else span.parent
+        return span
+
+    def _last_ended(self, thread: Hashable, time: float) -> HostRange:
+        """A shortcut out of a deep nest. Of ranges that end together, it gives the outermost."""
+        end = attrgetter("end")
+        if thread not in self._by_end:
+            self._by_end[thread] = sorted(self.ranges[thread], key=end, reverse=True)[::-1]
+        spans = self._by_end[thread]
+        return spans[bisect_left(spans, time, key=end) - 1]
+
+    def around(self, call: CudaCall) -> HostRange | None:
+        return self.innermost(call.thread, (call.start + call.end) / 2)
+
+
+def _lost_launches(
+    calls: Mapping[int, CudaCall], recorded: Container[int | None]
+) -> list[CudaCall]:
+    """A launch during a CUDA graph's capture runs nothing, so it has no kernel to lose."""
+    lost, captures = [], 0
+    without_work = (call for correlation, call in calls.items() if correlation not in recorded)
+    of_interest = (c for c in without_work if "LaunchKernel" in c.name or "Capture" in c.name)
+    for call in sorted(of_interest, key=attrgetter("start")):
+        if "BeginCapture" in call.name:
+            captures += 1
+        elif "EndCapture" in call.name:
+            captures = max(captures - 1, 0)
+        elif "LaunchKernel" in call.name and not captures:
+            lost.append(call)
+    return lost
+
+
+def _sort_and_nest(spans: list[HostRange]) -> None:
+    # Of two ranges that start together, the longer is the outer one.
+    spans.sort(key=attrgetter("end"), reverse=True)
+    spans.sort(key=attrgetter("start"))
+    outer = None
+    for span in spans:
+        middle = (span.start + span.end) / 2
+        while outer and outer.end <= middle:
+            outer = outer.parent
+        span.parent, outer = outer, span
+
+
+class Origin(NamedTuple):
+    """What a file states of the process that wrote it."""
+
+    rank: int | None = None
+    world_size: int | None = None
+    process_id: Hashable = None
+    # When the recording began, in seconds since 1970.
+    start_s: float | None = None
+
+
+@dataclass(kw_only=True)
+class Timeline:
+    """One process's work on one GPU."""
+
+    host: HostEvents
+    activities: list[Activity]
+    # CUDA's ordinal of the GPU.
+    device_index: int
+    # What the file says of the GPU, keyed by Gpu field names.
+    device: Mapping[str, Any]
+    is_nvidia: bool = True
+    origin: Origin = field(default_factory=Origin)
+    # Which of the file's processes this is, from 0.
+    process: int = 0
+    # Whether this kind of trace can hold the shapes of operators.
+    may_have_shapes: bool = True
+    # How many of the file's events had no usable time. Each of its timelines gives the same number.
+    skipped_events: int = 0
+
+    @property
+    def kernels(self) -> list[Activity]:
+        return [activity for activity in self.activities if activity.kind == "kernel"]
+
+
+@lru_cache(maxsize=1 << 14)
+def category_of(kernel: str) -> WorkCategory:
+    # The types of the kernel's parameters name other things, so they are cut off.
+    name = kernel.replace("(anonymous namespace)::", "").partition("(")[0][:300].lower()
+    matches = (category for pattern, category in _CATEGORIES.items() if re.search(pattern, name))
+    return next(matches, "other_kernels")
+
+
+def unit_of(precision: str, kernels: Iterable[str]) -> str:
+    """The key of `Launch.flops` for a product of this precision that ran these kernels."""
+    names = " ".join(kernels)
+    on_tensor_cores = _ON_TENSOR_CORES.search(names)
+    on_ordinary_cores = _ON_ORDINARY_CORES.search(names)
+    match precision:
+        # PyTorch calls FP32 and TF32 both float, and their roofs are far apart.
+        case "fp32" if on_tensor_cores:
+            return "tf32"
+        case "fp32" if not on_ordinary_cores:
+            return UNSPECIFIED
+        case "fp64" if on_tensor_cores or not on_ordinary_cores:
+            return "tensor_fp64"
+        case "fp16" if _FP16_ACCUMULATOR.search(names):
+            return "tensor_fp16_acc16"
+    return precision
+
+
+def saves_multiplications(kernels: Iterable[str]) -> bool:
+    """Whether a convolution ran as Winograd or an FFT, with fewer FLOPs than its shapes give."""
+    return any(map(_FEWER_MULTIPLICATIONS.search, kernels))
+
+
+def is_sparse(kernels: Iterable[str]) -> bool:
+    """Whether a matmul ran in cuSPARSE or the like. Older traces show that in no other way."""
+    return any(map(_SPARSE.search, kernels))
+
+
+def is_fp32_product(kernel: str) -> bool:
+    """Whether this is a product or convolution in FP32 that tensor cores would speed up."""
+    is_fp32 = re.search(r"sgemm|scudnn|f32f32_f32f32_f32|grad_(alg\d_)?engine<float", kernel)
+    return bool(is_fp32) and not re.search(r"half|bfloat|fp16|tf32|tensorop", kernel)
+
+
+def is_misaligned_product(kernel: str) -> bool:
+    """Whether this is a tensor-core kernel that loads less than 16 bytes at a time."""
+    alignment = _ALIGNMENT.search(kernel)
+    is_16_bit = re.search(r"f16|_h\d+gemm", kernel)
+    if not alignment or re.search(r"_d884", kernel):
+        return False
+    return int(alignment[1]) < (8 if is_16_bit else 4)
