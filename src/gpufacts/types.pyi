@@ -81,8 +81,11 @@ from gpufacts._targets.toolkits import Toolkit as Toolkit
 from gpufacts._trace.api import TorchProfile as TorchProfile
 from gpufacts._trace.api import TraceSource as TraceSource
 from gpufacts._trace.operators.counting import UncountedCause as UncountedCause
+from gpufacts._trace.places.place import ScopeKind as ScopeKind
+from gpufacts._trace.places.place import TraceScope as TraceScope
 from gpufacts._trace.reading.events import WorkCategory as WorkCategory
 from gpufacts._trace.reading.files import SkippedInput as SkippedInput
+from gpufacts._trace.reading.serving import StepKind as StepKind
 from gpufacts._trace.records import AdviceTopic as AdviceTopic
 from gpufacts._trace.records import StepPart as StepPart
 from gpufacts._trace.records import StepProjection as StepProjection

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufacts import Gpu, InputError, UnknownFigureError, UnsupportedPrecisionError, lookup
-from gpufacts._core.jsonform import plain
+from gpufacts._core.jsonform import to_jsonable
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_numpy_numbers_are_numbers():
     peak = gpu.peak_tflops("fp16", clock_mhz=numpy.int16(1980))
     assert (type(peak), round(peak, 1)) == (float, 1070.5)
     assert type(gpu.mfu(numpy.float32(1e15), numpy.int64(2))) is float
-    assert json.dumps(plain([numpy.int64(3), numpy.float32("nan")])) == "[3, null]"
+    assert json.dumps(to_jsonable([numpy.int64(3), numpy.float32("nan")])) == "[3, null]"
     with pytest.raises(InputError):
         gpu.mfu(None, 1)
     with pytest.raises(InputError, match="no field"):

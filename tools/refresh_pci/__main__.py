@@ -10,7 +10,7 @@ from gpufacts._core.architecture import ComputeCapability
 from gpufacts._core.errors import GpuFactsError
 from gpufacts._core.files import write_atomically
 from gpufacts._core.jsonform import json_document, json_text
-from gpufacts._render.text import counted, paragraph
+from gpufacts._render.text import paragraph, pluralize
 from gpufacts.cli.common import json_option
 from gpufacts.cli.exits import BAD_INPUT
 from tools.refresh_pci import checks, tables
@@ -73,8 +73,8 @@ def command(
         files, findings = rebuild(pci_ids, pages, driver_names, data)
         if findings["removed_ids"] and not allow_removals:
             raise RefreshError(
-                f"{pci_ids} lacks {counted(len(findings['removed_ids']), 'ID')} of the table, such "
-                f"as {findings['removed_ids'][0]}. It may be old or cut short. "
+                f"{pci_ids} lacks {pluralize(len(findings['removed_ids']), 'ID')} of the table, "
+                f"such as {findings['removed_ids'][0]}. It may be old or cut short. "
                 "If it is right, add --allow-removals."
             )
     except GpuFactsError as error:

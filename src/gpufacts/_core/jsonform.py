@@ -24,7 +24,7 @@ _GPU_FIELDS = (
 
 def json_document(fields: Mapping[str, Any]) -> dict[str, Any]:
     """`fields` with the format number; records become objects, and NaN becomes None."""
-    return {"format": FORMAT, **plain(fields)}
+    return {"format": FORMAT, **to_jsonable(fields)}
 
 
 def json_text(document: Mapping[str, Any]) -> str:
@@ -35,7 +35,7 @@ def json_text(document: Mapping[str, Any]) -> str:
     return indented(json.dumps(document, allow_nan=False), indent=2)
 
 
-def plain(value: Any) -> Any:
+def to_jsonable(value: Any) -> Any:
     """A value in JSON's own types."""
     if value is None or isinstance(value, str | int):
         return value
@@ -46,16 +46,16 @@ def plain(value: Any) -> Any:
     if isinstance(value, ComputeCapability):
         return str(value)
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): to_jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [to_jsonable(item) for item in value]
     if isinstance(value, set | frozenset):
-        return [plain(item) for item in sorted(value)]
+        return [to_jsonable(item) for item in sorted(value)]
     # NumPy's numbers are not Python's.
     if isinstance(value, Real):
-        return int(value) if isinstance(value, Integral) else plain(float(value))
+        return int(value) if isinstance(value, Integral) else to_jsonable(float(value))
     if dataclasses.is_dataclass(value):
-        return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return {f.name: to_jsonable(getattr(value, f.name)) for f in dataclasses.fields(value)}
     return str(value)
 
 
@@ -70,7 +70,7 @@ def known_peak(gpu: Gpu, precision: str) -> float | None:
 def gpu_json(gpu: Gpu) -> dict[str, Any]:
     """One entry of a document's `gpus`."""
     return {
-        **{name: plain(getattr(gpu, name)) for name in _GPU_FIELDS},
+        **{name: to_jsonable(getattr(gpu, name)) for name in _GPU_FIELDS},
         "peak_tflops": {precision: known_peak(gpu, precision) for precision in PRECISIONS},
         "upper_limits": gpu.upper_limits,
         "parent": gpu.parent and gpu.parent.name,

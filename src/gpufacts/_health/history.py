@@ -20,7 +20,7 @@ from gpufacts._health.rules.table import REMEDIES
 from gpufacts._health.samples import Sample
 from gpufacts._machine.kernel_log import joined_logs
 from gpufacts._machine.state import LINK_COUNTERS, GpuState
-from gpufacts._render.text import counted
+from gpufacts._render.text import pluralize
 
 _IF_REPAIRED = "If it has been repaired since, give only the newest file."
 
@@ -118,7 +118,7 @@ def _wrong_count(sample: Sample, expected: int | None) -> Iterator[Finding]:
         yield Finding(
             rule=GPU_COUNT_RULE,
             severity="fault",
-            cause=f"{counted(count, 'GPU')} found, {expected} expected",
+            cause=f"{pluralize(count, 'GPU')} found, {expected} expected",
             action="reboot" if is_short else "inspect",
             remedy=REMEDIES["reboot"] if is_short else "Check which kind of machine this is.",
         )

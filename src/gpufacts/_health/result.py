@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from gpufacts._core.findings import Finding, HealthVerdict, MachineHealth
-from gpufacts._core.jsonform import json_document, plain
+from gpufacts._core.jsonform import json_document, to_jsonable
 from gpufacts._render.result import Result, views_in
 
 # The fields of GpuState that are worth following over time, and what each counts.
@@ -81,7 +81,9 @@ class HealthReport(Result):
         return str(self._view("text", details=details))
 
     def to_dict(self) -> dict[str, Any]:
-        machines = [{"verdict": machine.verdict, **plain(machine)} for machine in self.machines]
+        machines = [
+            {"verdict": machine.verdict, **to_jsonable(machine)} for machine in self.machines
+        ]
         return json_document(
             {
                 "verdict": self.verdict,

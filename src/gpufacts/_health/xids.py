@@ -14,7 +14,7 @@ from gpufacts._health.rules.driver import recovery_action, requested_recovery
 from gpufacts._health.rules.subject import Subject
 from gpufacts._health.rules.table import REMEDIES
 from gpufacts._machine.kernel_log import DriverMessage, KernelLog, XidEvent, is_before
-from gpufacts._render.text import counted
+from gpufacts._render.text import pluralize
 
 HARDWARE_RULE, PROGRAM_RULE = "xid", "program_xid"
 
@@ -314,7 +314,7 @@ def _finding(alike: Sequence[_Judged]) -> Finding:
         name = event.kind if event.kind == "RmInitAdapter" else f"{event.kind} {event.code}"
         cause = f"{name}{' from a program' if xid.by_program else ''}, {cause}"
     if (others := len({one.event.text for one in alike}) - 1) > 0:
-        cause += f" and {counted(others, 'other error')}"
+        cause += f" and {pluralize(others, 'other error')}"
     if event.kind == "SXid":
         cause = f"NVSwitch at {event.pci_address or '?'}: {cause}"
     # An earlier boot whose time is unknown may be one of those whose time is known.

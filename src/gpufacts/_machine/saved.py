@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath, read_text
-from gpufacts._core.jsonform import plain
+from gpufacts._core.jsonform import to_jsonable
 from gpufacts._machine.hosts import refuse_too_many_hosts, split_by_host
 from gpufacts._machine.interpret.machine import TooManyGpusError, interpret
 from gpufacts._machine.log_lines import ends_in_a_cut_xid, is_kernel_log, logs_by_host
@@ -73,6 +73,6 @@ def _of_text(text: str, name: str, host: str | None) -> list[Machine]:
     if {raw["hostname"] for raw in samples} == {host} and (len(logs) == 1 or None in logs):
         logger = None if None in logs else next(iter(logs))
         samples = [raw | {"hostname": host or logger} for raw in samples]
-        samples[-1]["kernel_log"] = plain(logs.pop(logger))
+        samples[-1]["kernel_log"] = to_jsonable(logs.pop(logger))
     alone = (Machine(hostname=logger, kernel_log=log) for logger, log in logs.items())
     return [*map(interpret, samples), *alone]

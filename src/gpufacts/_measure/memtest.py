@@ -17,7 +17,7 @@ from gpufacts._measure.recipe import Recipe
 from gpufacts._measure.session import Session
 from gpufacts._measure.telemetry import BUSY_PERCENT
 from gpufacts._measure.timing import Effort
-from gpufacts._render.text import counted, size_text
+from gpufacts._render.text import pluralize, size_text
 
 # These are shares of the free memory. What is left keeps the driver and a desktop going.
 _WANTED_SHARE, _LEAST_SHARE = 0.96, 0.95
@@ -248,17 +248,17 @@ def _judgement(report: MemoryTest, error: FailedError | None, session: Session) 
     gpu, is_paged = session.gpu, session.telemetry.memory_may_be_paged
     faults = []
     if report.wrong_reads:
-        words = counted(report.wrong_words or _LOG_ENTRIES, "wrong word")
+        words = pluralize(report.wrong_words or _LOG_ENTRIES, "wrong word")
         faults.append(words if report.wrong_words else f"at least {words}")
     if report.uncorrected_ecc_errors:
-        faults.append(counted(report.uncorrected_ecc_errors, "uncorrected ECC error"))
+        faults.append(pluralize(report.uncorrected_ecc_errors, "uncorrected ECC error"))
     # Under paging, a CUDA error alone may only mean that Windows took the memory back.
     if error and (faults or not is_paged):
         faults.append(str(error))
     if faults:
         return Judgement("failed", "; ".join(faults))
     if report.corrected_ecc_errors:
-        errors = counted(report.corrected_ecc_errors, "error")
+        errors = pluralize(report.corrected_ecc_errors, "error")
         return Judgement("inconclusive", f"every word was right, but ECC corrected {errors}")
     if is_paged:
         outcome = f"the test ended early ({error})" if error else "every word was right"

@@ -68,7 +68,7 @@ def fonts_for(text: str) -> dict[str, Any]:
     return {"fontfamily": ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed)]}
 
 
-def spelled(text: str) -> str:
+def escape_missing_glyphs(text: str) -> str:
     """Users' text, with an escape for each character that no installed font has."""
     if text.isascii():
         return printable(text)

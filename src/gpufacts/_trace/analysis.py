@@ -78,6 +78,7 @@ def analyse_run(
         notes=tuple(_notes(run, baseline, roofline, operators)),
         total_steps=run.periods,
         sources=sources,
+        _places=run.places.finish(operators, run.periods),
     )
 
 
@@ -104,6 +105,7 @@ def _operator(kernel: RooflineKernel) -> TraceOperator:
         calls=row.calls,
         duration_s=row.seconds,
         uncounted_cause=row.uncounted.cause if row.uncounted else None,
+        location=max(row.locations, key=row.locations.__getitem__, default=None),
         kernel=kernel,
     )
 

@@ -16,6 +16,7 @@ from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
 from gpufacts._resolve.find import GpuSpec, find_gpu
 from gpufacts._trace.analysis import analyse_run
+from gpufacts._trace.operators.graphs import read_reference
 from gpufacts._trace.reading.files import TraceFiles, trace_files
 from gpufacts._trace.result import Trace
 from gpufacts._trace.run import TracedRun, read_run
@@ -88,6 +89,7 @@ def trace(
     *,
     gpu: GpuSpec = None,
     baseline: TraceSource | None = None,
+    shapes_from: StrPath | None = None,
     executor: Executor | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Trace:
@@ -99,9 +101,12 @@ def trace(
     `concurrent.futures` executor whose workers see the same files; by default, local processes.
     """
     named = None if gpu is None else find_gpu(gpu)
-    read = partial(read_run, gpu=named, executor=executor, progress=progress)
+    reference = None if shapes_from is None else read_reference([shapes_from], progress)
+    read = partial(read_run, gpu=named, executor=executor, progress=progress, reference=reference)
     earlier = None if baseline is None else _run_of(baseline, read)
-    inputs = (os.fsdecode(gpu),) if isinstance(gpu, str | os.PathLike) else ()
+    inputs = tuple(
+        os.fsdecode(one) for one in (gpu, shapes_from) if isinstance(one, str | os.PathLike)
+    )
     return analyse_run(_run_of(source, read), named, earlier, inputs)
 
 

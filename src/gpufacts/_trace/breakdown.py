@@ -28,6 +28,15 @@ class Interval(NamedTuple):
     part: StepPart
 
 
+class Pause(NamedTuple):
+    """Idle time in which the GPU waited for one thread of the CPU."""
+
+    start: float
+    end: float
+    thread: Hashable
+    is_in_reported_step: bool
+
+
 class IdleCulprits(NamedTuple):
     """Idle seconds by what the CPU did."""
 
@@ -60,6 +69,7 @@ class IdleTime:
         self._operator = EnclosingRange(lambda span: span.name.startswith("aten::"), outermost=True)
         self._phase = EnclosingRange(lambda span: span.name not in steps, outermost=True)
         self._place = EnclosingRange(lambda span: span.name not in steps)
+        self.pauses: list[Pause] = []
         self.culprits = IdleCulprits(syncs=SecondsBy(), stalls=SecondsBy(), phases=SecondsBy())
 
     def intervals(self, first: float, last: float) -> Iterator[Interval]:
@@ -78,6 +88,8 @@ class IdleTime:
             yield from self._waiting_for_cpu(reached, last, launch)
 
     def _waiting_for_cpu(self, start: float, end: float, launch: CudaCall) -> Iterator[Interval]:
+        is_reported = self._start <= (start + end) / 2 <= self._end
+        self.pauses.append(Pause(start, end, launch.thread, is_reported))
         index = bisect_right(self._sync_ends, start)
         sync = self._syncs[index] if index < len(self._syncs) else None
         if sync and sync.start < start and sync.end <= end:
@@ -155,6 +167,8 @@ class StepTimes(NamedTuple):
     cpu_end: float
     # A last step that the recording cut short. What it launched belongs to no step.
     unfinished: HostRange | None
+    # Over the whole file.
+    pauses: list[Pause]
 
 
 def step_times(timeline: Timeline) -> StepTimes:
@@ -185,6 +199,7 @@ def step_times(timeline: Timeline) -> StepTimes:
         culprits=idle.culprits,
         cpu_end=marks[-1].end if is_covered else start,
         unfinished=unfinished if is_covered else None,
+        pauses=idle.pauses,
     )
 
 

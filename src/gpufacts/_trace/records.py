@@ -135,6 +135,8 @@ class TraceOperator:
     duration_s: float
     # Why its work is absent or only an upper limit; None if it is counted.
     uncounted_cause: UncountedCause | None
+    # Where in the code most of its time was launched from.
+    location: str | None = None
     # Its row of the roofline.
     kernel: RooflineKernel
 
@@ -243,6 +245,10 @@ class TraceAdvice:
     finding: str
     # What to do about it.
     remedy: str
+    # Where in the code.
+    location: str | None = None
+    # The names of the operators that it is about, as in `TraceOperator.name`.
+    operators: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

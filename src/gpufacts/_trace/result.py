@@ -7,6 +7,8 @@ from gpufacts._core.estimate import Estimate
 from gpufacts._core.gpu import Gpu
 from gpufacts._render.result import Result, views_in
 from gpufacts._roofline.result import Roofline
+from gpufacts._trace.places.place import ScopeKind, TraceScope
+from gpufacts._trace.places.totals import StepPlaces
 from gpufacts._trace.reading.files import SkippedInput
 from gpufacts._trace.records import (
     StepPart,
@@ -78,6 +80,12 @@ class Trace(Result):
     total_steps: int = 1
     # The files that it was read from.
     sources: tuple[str, ...] = field(default=(), compare=False)
+    _places: StepPlaces = field(compare=False)
+
+    @property
+    def scopes(self) -> tuple[TraceScope, ...]:
+        """The time of each module, function, range and phase, over the whole file."""
+        return self._places.scopes
 
     @property
     def comparable_baseline(self) -> "Trace | None":
@@ -91,9 +99,9 @@ class Trace(Result):
             f"operators={len(self.operators)})"
         )
 
-    def text(self, *, top: int | None = None) -> str:
+    def text(self, *, top: int | None = None, by: ScopeKind | None = None) -> str:
         """One screen; or with `top`, that many operators and collectives, and all the advice."""
-        return str(self._view("text", top=top))
+        return str(self._view("text", top=top, by=by))
 
     def _inputs(self) -> Iterable[object]:
         return self.sources

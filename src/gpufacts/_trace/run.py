@@ -19,9 +19,12 @@ from gpufacts._trace.collectives import (
     SequenceKey,
     collective_sequences,
 )
+from gpufacts._trace.operators.graphs import ShapeReference
 from gpufacts._trace.operators.linking import operator_calls
 from gpufacts._trace.operators.totals import OperatorTotals
 from gpufacts._trace.patterns import Patterns, find_patterns
+from gpufacts._trace.places.locate import Places
+from gpufacts._trace.places.totals import PlaceTotals
 from gpufacts._trace.projection import projected_s
 from gpufacts._trace.reading.events import Activity, Timeline
 from gpufacts._trace.reading.files import SkippedInput, TraceFiles, skipped_notes, trace_files
@@ -86,10 +89,14 @@ class RankSummary(NamedTuple):
     projected_s: float
     # The number of a last step that was cut short, and left out.
     unfinished_step: int | None
+    places: PlaceTotals
+    notes: tuple[str, ...]
 
 
-def summarise(gpu: Gpu | None, timeline: Timeline) -> RankSummary:
-    calls = operator_calls(timeline)
+def summarise(gpu: Gpu | None, reference: ShapeReference | None, timeline: Timeline) -> RankSummary:
+    places = Places(timeline)
+    all_calls, notes = operator_calls(timeline, places, reference)
+    calls = all_calls
     times = step_times(timeline)
     activities, cut = timeline.activities, times.unfinished
     if cut:
@@ -127,6 +134,8 @@ def summarise(gpu: Gpu | None, timeline: Timeline) -> RankSummary:
         patterns=patterns,
         projected_s=projected_s(timeline, calls, operators, times, gpu),
         unfinished_step=timeline.host.step_numbers[cut.name] if cut else None,
+        places=PlaceTotals.of(timeline, all_calls, times, places),
+        notes=notes,
     )
 
 
@@ -143,6 +152,7 @@ class TracedRun:
     ranks: dict[RankKey, RankTimes] = field(default_factory=dict)
     operators: OperatorTotals = field(default_factory=OperatorTotals)
     collectives: CollectiveMatcher = field(default_factory=CollectiveMatcher)
+    places: PlaceTotals = field(default_factory=PlaceTotals)
     patterns: Patterns = field(default_factory=Patterns)
     # The time of the steps on the GPU that was named.
     projected_s: float = 0.0
@@ -170,6 +180,8 @@ class TracedRun:
         self.collectives.add(key, summary.sequences)
         self.operators.merge(summary.operators)
         self.patterns.merge(summary.patterns)
+        self.places.merge(summary.places)
+        self.notes += (note for note in summary.notes if note not in self.notes)
         self.projected_s += summary.projected_s
         if summary.unfinished_step is not None:
             self.unfinished_steps.add(summary.unfinished_step)
@@ -181,9 +193,12 @@ def read_run(
     gpu: Gpu | None,
     executor: Executor | None,
     progress: Progress | None,
+    reference: ShapeReference | None = None,
 ) -> TracedRun:
     run = TracedRun(name, files.traces)
-    run.skipped = read_run_files(files, partial(summarise, gpu), run.add, executor, progress)
+    run.skipped = read_run_files(
+        files, partial(summarise, gpu, reference), run.add, executor, progress
+    )
     # A trace's summary says how many of its ranks were read.
     run.notes += skipped_notes(replace(run.skipped, missing_ranks=0))
     if run.unfinished_steps:

@@ -6,7 +6,7 @@ from gpufacts._core.errors import InputError
 from gpufacts._core.jsonform import json_text
 from gpufacts._machine.api import save_snapshot, this_machine
 from gpufacts._machine.snapshot.write import snapshot_json
-from gpufacts._render.text import counted
+from gpufacts._render.text import pluralize
 from gpufacts.cli.common import json_option, tell
 
 _OTHER_FORMATS = (".csv", ".html", ".pdf", ".png", ".svg", ".xml")
@@ -38,7 +38,7 @@ def command(output: str | None, as_json: bool) -> None:
     machine = this_machine()
     if output not in (None, "-"):
         path = save_snapshot(machine, output)
-        tell(f"Wrote {path}, with {counted(len(machine.gpus), 'GPU')}")
+        tell(f"Wrote {path}, with {pluralize(len(machine.gpus), 'GPU')}")
         for finding in machine.health.findings:
             tell(f"{finding}.")
     if as_json or output in (None, "-"):

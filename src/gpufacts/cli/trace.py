@@ -1,11 +1,13 @@
 """gpufacts trace"""
 
 from functools import partial
+from typing import get_args
 
 import click
 
 from gpufacts._core.files import check_outputs
 from gpufacts._trace.api import trace
+from gpufacts._trace.places.place import ScopeKind
 from gpufacts._trace.result import Trace
 from gpufacts.cli.common import (
     GPU_HELP,
@@ -32,6 +34,16 @@ Examples:
     "--baseline", multiple=True, type=click.Path(), help="An earlier run's file or folder."
 )
 @click.option(
+    "--shapes-from",
+    type=click.Path(),
+    help="A trace of the same model without CUDA graphs, which names the replayed kernels.",
+)
+@click.option(
+    "--by",
+    type=click.Choice(get_args(ScopeKind), case_sensitive=False),
+    help="Show the step's time by place in the code.",
+)
+@click.option(
     "--top",
     type=click.IntRange(min=1),
     metavar="N",
@@ -44,6 +56,8 @@ def command(
     files: tuple[str, ...],
     gpu: str | None,
     baseline: tuple[str, ...],
+    shapes_from: str | None,
+    by: ScopeKind | None,
     top: int | None,
     outputs: tuple[str, ...],
     as_csv: bool,
@@ -56,8 +70,10 @@ def command(
     No GPU and no hardware counters are needed.
     """
     check_one_format(as_json=as_json, as_csv=as_csv)
-    check_outputs(outputs, (*files, *baseline, gpu), Trace.formats)
+    check_outputs(outputs, (*files, *baseline, shapes_from, gpu), Trace.formats)
     with no_cycle_collection(), progress() as show:
-        result = trace(files, gpu=gpu, baseline=baseline or None, progress=show)
-    text = partial(result.text, top=top)
+        result = trace(
+            files, gpu=gpu, baseline=baseline or None, shapes_from=shapes_from, progress=show
+        )
+    text = partial(result.text, top=top, by=by)
     show_result(result, as_json=as_json, as_csv=as_csv, outputs=outputs, text=text)

@@ -8,7 +8,7 @@ from gpufacts._catalog.driver_names import NAME_COLUMNS
 from gpufacts._catalog.result import SearchResult
 from gpufacts._catalog.search import figure_of
 from gpufacts._core.gpu import Gpu
-from gpufacts._core.jsonform import json_document, plain
+from gpufacts._core.jsonform import json_document, to_jsonable
 from gpufacts._core.peaks import PRECISIONS
 from gpufacts._render.table import Column, Table
 from gpufacts._render.text import AT_MOST, UNKNOWN, number, printable
@@ -64,7 +64,7 @@ def search_table(result: SearchResult) -> str:
 def search_json(result: SearchResult) -> dict[str, Any]:
     document = json_document({"problems": [], "gpus": result})
     for gpu, entry in zip(result, document["gpus"], strict=True):
-        entry |= plain({key: column(gpu) for key, column in NAME_COLUMNS.items()})
+        entry |= to_jsonable({key: column(gpu) for key, column in NAME_COLUMNS.items()})
     return document
 
 

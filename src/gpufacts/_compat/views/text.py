@@ -18,7 +18,7 @@ from gpufacts._compat.views.verdicts import (
     verdict_block,
 )
 from gpufacts._render.table import Column, Row, Table
-from gpufacts._render.text import counted, paragraph, sections, some_of
+from gpufacts._render.text import paragraph, pluralize, sections, some_of
 from gpufacts._targets.toolkits import cuda_for_machine_code, driver_branch
 
 _LABELS: dict[ImageKind, str] = {
@@ -87,7 +87,7 @@ def _file_listings(files: Sequence[CodeFile]) -> Iterator[str]:
     shown = sorted(groups.values(), key=_module_count, reverse=True)
     yield from ("\n".join(_listing(group)) for group in shown[:_GROUPS_SHOWN])
     if rest := sum(map(len, shown[_GROUPS_SHOWN:])):
-        yield f"And {counted(rest, 'more file')}; --json lists them all."
+        yield f"And {pluralize(rest, 'more file')}; --json lists them all."
 
 
 def _module_count(files: Sequence[CodeFile]) -> int:
@@ -98,9 +98,9 @@ def _listing(files: Sequence[CodeFile]) -> Iterator[str]:
     first = files[0]
     title = first.name.strip()
     if len(files) > 1:
-        title += f" and {counted(len(files) - 1, 'more file')}"
+        title += f" and {pluralize(len(files) - 1, 'more file')}"
     if first.kind != "list":
-        title += f": {counted(_module_count(files), 'module')}"
+        title += f": {pluralize(_module_count(files), 'module')}"
     facts = (title, first.cuda and f"CUDA {first.cuda}", first.platform and str(first.platform))
     yield paragraph(", ".join(filter(None, facts)), rest="    ")
     for kind, label in _LABELS.items():

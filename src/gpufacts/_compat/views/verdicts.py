@@ -13,7 +13,7 @@ from gpufacts._compat.result import Compatibility
 from gpufacts._compat.torch_builds import install_command
 from gpufacts._compat.verdict import CompatVerdict, PackageVerdict
 from gpufacts._render.table import Column, Table
-from gpufacts._render.text import counted, paragraph, some_of, terminal_width
+from gpufacts._render.text import paragraph, pluralize, some_of, terminal_width
 from gpufacts._targets.toolkits import (
     driver_branch,
     driver_number,
@@ -255,7 +255,7 @@ def _driver_needed(running: Sequence[CompatVerdict], indent: str = "") -> str:
 def _environment_report(verdict: CompatVerdict) -> Iterator[str]:
     rows = [judged for judged in verdict.packages if not _follows_torch(judged, verdict)]
     if failing := sum(package.runs is False for package in _counting(verdict)):
-        summary = f"{failing} of {counted(len(verdict.packages), 'package')} "
+        summary = f"{failing} of {pluralize(len(verdict.packages), 'package')} "
         summary += "fails" if failing == 1 else "fail"
     else:
         summary = "the environment runs" if verdict.runs else headline(verdict)
@@ -274,7 +274,7 @@ def _environment_report(verdict: CompatVerdict) -> Iterator[str]:
     ]
     if folded := len(verdict.packages) - len(rows):
         cells.insert(
-            1, [counted(folded, "CUDA library package"), "as torch", "PyTorch installs them"]
+            1, [pluralize(folded, "CUDA library package"), "as torch", "PyTorch installs them"]
         )
     is_cramped = max(len(row[0]) for row in cells) > terminal_width() // 2
     columns: list[Column[list[str]]] = [
@@ -305,7 +305,7 @@ def _summary(result: Compatibility) -> str:
             return "The wheel does not pass." if troubled else f"The wheel runs on {gpus}."
         if troubled:
             verb = "does" if len(troubled) == 1 else "do"
-            return f"{len(troubled)} of {counted(len(result.packages), 'wheel')} {verb} not pass."
+            return f"{len(troubled)} of {pluralize(len(result.packages), 'wheel')} {verb} not pass."
         return f"Every wheel runs on {gpus}."
     if result.runs:
         return f"The environment runs on {gpus}."

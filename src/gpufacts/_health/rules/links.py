@@ -7,7 +7,7 @@ from gpufacts._core.pcie import GIGATRANSFERS
 from gpufacts._health.rules.subject import Failed, Outcome, Subject, Unchecked
 from gpufacts._machine.result import is_module, may_be_module
 from gpufacts._machine.state import FABRIC_MASK_SHIFTS, GpuState
-from gpufacts._render.text import counted, in_words, plural
+from gpufacts._render.text import in_words, plural, pluralize
 
 _MOST_NVLINK_CRC_ERRORS_PER_S = 100
 _PCIE_BIT_ERROR_RATE = 1e-12
@@ -153,17 +153,19 @@ def nvlink_errors(subject: Subject) -> Outcome:
     if isinstance(crc, int) and crc >= _MOST_NVLINK_CRC_ERRORS_PER_S * seconds:
         return Failed(f"{crc / seconds:.0f} NVLink CRC errors a second")
     if isinstance(replays, int) and replays:
-        return Failed(f"{counted(replays, 'NVLink replay error')} in {seconds:g} s")
+        return Failed(f"{pluralize(replays, 'NVLink replay error')} in {seconds:g} s")
     if isinstance(recoveries, int) and recoveries:
         # From Blackwell on this counter includes the recoveries that succeeded, which DCGM allows.
         capability = subject.gpu.compute_capability
         failures = _growth(state, "nvlink_failed_recoveries")
         has_failed = isinstance(failures, int) and failures > 0
         is_fault = has_failed or (capability and capability.major < _BLACKWELL)
-        cause = f"{counted(recoveries, 'NVLink recovery error')} in {seconds:g} s"
+        cause = f"{pluralize(recoveries, 'NVLink recovery error')} in {seconds:g} s"
         return Failed(cause, None if is_fault else "warning")
     if isinstance(recoveries, Unchecked) and state.nvlink_recoveries:
-        cause = f"{counted(state.nvlink_recoveries, 'NVLink recovery error')} since the last reset"
+        cause = (
+            f"{pluralize(state.nvlink_recoveries, 'NVLink recovery error')} since the last reset"
+        )
         if links := state.nvlinks_recovered:
             cause += f", on {plural(len(links), 'link')} {in_words(links)}"
         return Failed(cause, "warning", "inspect", _SEE_IF_IT_GROWS)

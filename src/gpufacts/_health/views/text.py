@@ -6,7 +6,7 @@ from gpufacts._core.findings import MachineHealth, UncheckedRule
 from gpufacts._health.assess import TITLES
 from gpufacts._health.result import HealthReport
 from gpufacts._machine.views.text import findings_text, gpu_list, not_checked_line
-from gpufacts._render.text import counted, in_words, paragraph, printable, sections
+from gpufacts._render.text import in_words, paragraph, pluralize, printable, sections
 
 
 def report_text(report: HealthReport, details: bool = False) -> str:
@@ -38,16 +38,16 @@ def _summary_line(report: HealthReport) -> str:
         more = f" (1 of {len(faults):,} faults)" if len(faults) > 1 else ""
         return printable(f"{where}{faults[0]}{more}")
     gpus = sum(machine.gpu_count for machine in report.machines)
-    what = counted(gpus, "GPU") if gpus else "the kernel log"
+    what = pluralize(gpus, "GPU") if gpus else "the kernel log"
     what += f" of {len(report.machines):,} machines" if several else ""
-    warnings = f", with {counted(len(report.findings), 'warning')}" if report.findings else ""
+    warnings = f", with {pluralize(len(report.findings), 'warning')}" if report.findings else ""
     if report.unreadable:
-        unread = counted(len(report.unreadable), "file")
+        unread = pluralize(len(report.unreadable), "file")
         return f"{unread} could not be read; the rest shows no fault in {what}{warnings}."
     if not any(machine.passed for machine in report.machines) and not report.findings:
         return f"Nothing could be checked on {what}." if gpus else "Nothing was checked."
     missed = len({rule.rule for machine in report.machines for rule in machine.not_checked})
-    caveat = f"; {counted(missed, 'check')} could not be made" if missed else ""
+    caveat = f"; {pluralize(missed, 'check')} could not be made" if missed else ""
     return f"No fault found in {what}{warnings}{caveat}."
 
 
@@ -77,7 +77,7 @@ def _tally(machines: Sequence[MachineHealth]) -> str:
         "passed": "with nothing found",
     }
     parts = (f"{verdicts.count(key):,} {text}" for key, text in words.items() if key in verdicts)
-    return paragraph(f"{counted(len(machines), 'machine')}: {', '.join(parts)}.", rest="  ")
+    return paragraph(f"{pluralize(len(machines), 'machine')}: {', '.join(parts)}.", rest="  ")
 
 
 def _passed_text(machine: MachineHealth) -> str:

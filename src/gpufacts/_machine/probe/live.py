@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpufacts._core.jsonform import plain
+from gpufacts._core.jsonform import to_jsonable
 from gpufacts._machine.child import Child, ChildDiedError, ChildError, ChildTimeoutError
 from gpufacts._machine.probe import cuda, nvml, sysfs
 from gpufacts._machine.probe.replies import ReplyPath, run_with_deadline
@@ -64,7 +64,7 @@ def running_probes(scope: Scope, timeout_s: float) -> Iterator[dict[str, Any]]:
         }
         raw["pci"] = sysfs.gpu_functions()
         if scope.health:
-            raw["kernel_log"] = plain(sysfs.read_kernel_log())
+            raw["kernel_log"] = to_jsonable(sysfs.read_kernel_log())
         yield raw
         for library, child in children.items():
             raw[library] = _replies(child, deadline, timeout_s)

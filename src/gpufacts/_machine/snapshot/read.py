@@ -16,7 +16,7 @@ from gpufacts._core.errors import InputError
 from gpufacts._core.evidence import Evidence
 from gpufacts._core.frozen import FrozenMap
 from gpufacts._core.gpu import Gpu
-from gpufacts._core.jsonform import FORMAT, plain
+from gpufacts._core.jsonform import FORMAT, to_jsonable
 from gpufacts._core.measurement import Measurement
 from gpufacts._core.version import Version
 from gpufacts._machine.interpret.machine import interpret, refuse_too_many
@@ -242,7 +242,7 @@ def _machine_from_replies(snapshot: Snapshot, raw: dict[str, Any], name: str) ->
     place_and_time = {"hostname": snapshot.hostname, "observed_at": snapshot.observed_at}
     raw = raw | {key: text for key, text in place_and_time.items() if text}
     if "kernel_log" in raw:
-        raw["kernel_log"] = plain(raw["kernel_log"])
+        raw["kernel_log"] = to_jsonable(raw["kernel_log"])
     machine = interpret(raw)
     return replace(machine, gpus=_with_measurements(machine.gpus, snapshot.gpus or [], name))
 

@@ -12,7 +12,7 @@ from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath, write_atomically
 from gpufacts._core.frozen import EMPTY
 from gpufacts._core.gpu import Gpu
-from gpufacts._core.jsonform import FORMAT, gpu_json, plain
+from gpufacts._core.jsonform import FORMAT, gpu_json, to_jsonable
 from gpufacts._core.measurement import Measurement
 from gpufacts._machine.interpret.machine import interpret
 from gpufacts._machine.result import Machine
@@ -32,13 +32,13 @@ def machine_json(machine: Machine) -> dict[str, Any]:
         "observed_at": machine.observed_at,
         "driver_version": machine.driver_version,
         "cuda_driver_version": cuda and f"{cuda[0]}.{cuda[1]}",
-        "problems": plain(machine.problems),
-        "findings": plain(machine.findings),
-        "not_checked": plain(machine.health.not_checked),
+        "problems": to_jsonable(machine.problems),
+        "findings": to_jsonable(machine.findings),
+        "not_checked": to_jsonable(machine.health.not_checked),
         "gpus": list(map(_gpu_json, machine.gpus)),
-        "links": plain(machine.links),
+        "links": to_jsonable(machine.links),
         "states": _compact(machine.states),
-        "kernel_log": plain(machine.kernel_log),
+        "kernel_log": to_jsonable(machine.kernel_log),
     }
 
 
@@ -90,7 +90,7 @@ def _gpu_json(gpu: Gpu) -> dict[str, Any]:
 def _compact(value: Any) -> Any:
     """Round, and leave out the fields that have their defaults: a fleet has a million of them."""
     if isinstance(value, float):
-        return plain(float(f"{value:.{_SIGNIFICANT_DIGITS}g}"))
+        return to_jsonable(float(f"{value:.{_SIGNIFICANT_DIGITS}g}"))
     if isinstance(value, tuple | list):
         return list(map(_compact, value))
     if isinstance(value, Mapping):

@@ -7,11 +7,11 @@ from gpufacts._core.gpu import Gpu
 from gpufacts._measure.result import MeasuredMachine
 from gpufacts._render.figures import (
     COLOURS,
+    escape_missing_glyphs,
     fonts_for,
     label,
     new_figure,
     on_white,
-    spelled,
 )
 from gpufacts._render.text import size_text
 
@@ -50,7 +50,7 @@ def measurements_picture(machine: MeasuredMachine) -> "Figure":
     else:
         figure = new_figure(8, 6)
         _draw_shares(figure.add_subplot(), gpus)
-    title = spelled(", ".join(dict.fromkeys(gpu.name for gpu in gpus)))
+    title = escape_missing_glyphs(", ".join(dict.fromkeys(gpu.name for gpu in gpus)))
     figure.suptitle(label(title), wrap=True, **fonts_for(title))
     for axes in figure.axes:
         axes.grid(color="0.9")

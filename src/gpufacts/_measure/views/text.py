@@ -12,7 +12,7 @@ from gpufacts._measure.families import FAMILIES, family_of
 from gpufacts._measure.result import MeasuredMachine
 from gpufacts._measure.verdict import overall_verdict
 from gpufacts._render.table import Column, Table
-from gpufacts._render.text import counted, number, paragraph, sections, size_text
+from gpufacts._render.text import number, paragraph, pluralize, sections, size_text
 
 
 def _share_of_peak(measured: Measurement) -> float | Estimate | None:
@@ -109,8 +109,8 @@ def _point_estimate(point: Mapping[str, float | None]) -> Estimate | None:
 def _memory_test_blocks(test: MemoryTest) -> Iterator[str]:
     words = "no wrong word"
     if test.wrong_reads:
-        words = counted(test.wrong_reads, "wrong read")
-        words += f" of {counted(test.wrong_words, 'word')}" if test.wrong_words else ""
+        words = pluralize(test.wrong_reads, "wrong read")
+        words += f" of {pluralize(test.wrong_words, 'word')}" if test.wrong_words else ""
     ecc = "ECC counters: not checked, since the driver gives none."
     if test.corrected_ecc_errors is not None and test.uncorrected_ecc_errors is not None:
         ecc = (
@@ -118,7 +118,7 @@ def _memory_test_blocks(test: MemoryTest) -> Iterator[str]:
             f"{test.uncorrected_ecc_errors:,} uncorrected."
         )
     yield paragraph(
-        f"Memory test: {counted(test.passes, 'pattern')} over {size_text(test.tested_bytes)}, "
+        f"Memory test: {pluralize(test.passes, 'pattern')} over {size_text(test.tested_bytes)}, "
         f"{test.tested_bytes / test.free_bytes:.0%} of the free memory; {words}. {ecc}",
         rest="  ",
     )
@@ -154,5 +154,5 @@ def _verdict_line(gpu: Gpu, faults: Sequence[Finding]) -> str:
     tally = ", ".join(f"{verdicts.count(kind)} {kind}" for kind in kinds if kind in verdicts)
     # However fast it is, a GPU with a fault is not healthy.
     verdict = "fault" if faults else overall_verdict(gpu.measurements.values())
-    tests = counted(len(verdicts), "test")
+    tests = pluralize(len(verdicts), "test")
     return paragraph(f"GPU {gpu.index}: {verdict} ({tests}: {tally})", rest="  ")

@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from gpufacts._core.estimate import with_bounds
-from gpufacts._core.jsonform import json_document, plain
+from gpufacts._core.jsonform import json_document, to_jsonable
 from gpufacts._occupancy.advice import advice_on, advise
 from gpufacts._occupancy.result import LaunchAdvice, LaunchChange, Occupancy, OccupancyTable
 
@@ -52,7 +52,7 @@ def table_json(table: OccupancyTable) -> dict[str, Any]:
     advise_on = table._advise or advise
     # Kernels with the same resources share one Occupancy, and so its advice.
     distinct = {id(row.occupancy): row.occupancy for row in table.kernels}
-    advice = {key: plain(_advice_json(advise_on(result))) for key, result in distinct.items()}
+    advice = {key: to_jsonable(_advice_json(advise_on(result))) for key, result in distinct.items()}
     kernels = [
         {
             "name": row.name or None,

@@ -20,11 +20,11 @@ from gpufacts._occupancy.result import (
 from gpufacts._render.kernel_names import short_names
 from gpufacts._render.table import Column, Table
 from gpufacts._render.text import (
-    counted,
     format_estimate,
     in_words,
     paragraph,
     plural,
+    pluralize,
     terminal_width,
 )
 
@@ -59,12 +59,12 @@ def gpu_title(gpu: Gpu) -> str:
 
 def launch_title(result: Occupancy) -> str:
     kernel = result.kernel
-    threads = counted(kernel.threads, "thread")
+    threads = pluralize(kernel.threads, "thread")
     if result.is_best_block_size:
         threads = f"{threads} (the best size)" if result.blocks_per_sm else ""
     parts = (
         threads,
-        "" if kernel.registers is None else counted(kernel.registers, "register"),
+        "" if kernel.registers is None else pluralize(kernel.registers, "register"),
         f"{kernel.shared_bytes:,} B shared",
         f"clusters of {kernel.cluster_size}" if kernel.cluster_size > 1 else "",
     )
@@ -161,7 +161,7 @@ def _short_limits(result: Occupancy) -> str:
 
 def blocks_text(result: Occupancy) -> str:
     blocks = result.estimate("blocks_per_sm")
-    return format_estimate(blocks, lambda count: counted(round(count), "block"), words=True)
+    return format_estimate(blocks, lambda count: pluralize(round(count), "block"), words=True)
 
 
 def _occupancy_text(result: Occupancy) -> str:
@@ -255,7 +255,7 @@ def _block_sizes(best: Sequence[Occupancy]) -> str:
 
 def _budget(budget: Budget) -> str:
     if budget.reason:
-        blocks = counted(budget.blocks_per_sm, "block")
+        blocks = pluralize(budget.blocks_per_sm, "block")
         return f"None gives {blocks} of {budget.threads} threads: {budget.reason}."
     return (
         f"{budget.launch_bounds} allows {budget.registers} registers a thread, and "
@@ -273,8 +273,8 @@ def _spare(current: Occupancy, spare: int) -> str:
 
 def _waves(waves: Waves) -> str:
     text = (
-        f"{counted(waves.grid_blocks, 'block')} at {waves.blocks_per_wave:,} a wave: "
-        f"{counted(waves.full_waves, 'full wave')} and "
+        f"{pluralize(waves.grid_blocks, 'block')} at {waves.blocks_per_wave:,} a wave: "
+        f"{pluralize(waves.full_waves, 'full wave')} and "
     )
     if not waves.tail_blocks:
         return f"{text}no tail."

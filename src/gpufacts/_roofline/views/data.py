@@ -8,7 +8,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from gpufacts._core.estimate import with_bounds
-from gpufacts._core.jsonform import json_document, json_text, plain
+from gpufacts._core.jsonform import json_document, json_text, to_jsonable
 from gpufacts._profiles.launch import COUNTERS, LEVELS, SHAPE
 from gpufacts._render.table import csv_text
 from gpufacts._roofline.kernel import RooflineKernel
@@ -36,7 +36,7 @@ _figures_of, _fields_of = attrgetter(*_KERNEL_FIGURES), attrgetter(*_LAUNCH_FIEL
 
 def roofline_dict(result: Roofline) -> dict[str, Any]:
     kernels = [_kernel_json(kernel, result.mode) for kernel in result.kernels]
-    return _without_kernels(result) | {"kernels": plain(kernels)}
+    return _without_kernels(result) | {"kernels": to_jsonable(kernels)}
 
 
 def roofline_json(result: Roofline) -> Iterator[str]:

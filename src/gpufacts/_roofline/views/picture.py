@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpufacts._core.errors import InputError
 from gpufacts._profiles.launch import LEVELS
-from gpufacts._render.figures import fonts_for, label, new_figure, on_white, spelled
+from gpufacts._render.figures import escape_missing_glyphs, fonts_for, label, new_figure, on_white
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import roof_name
 from gpufacts._roofline.views.chart import layout
@@ -88,7 +88,7 @@ def chart_figure(chart: Chart, room_above: float = 0) -> "Figure":
         else:
             corners.append((LEFT, top + panel.y.length))
             top += panel.y.length + _BETWEEN_ROWS
-    key = layout.key_labels(chart, PANEL_WIDTH, spelled)
+    key = layout.key_labels(chart, PANEL_WIDTH, escape_missing_glyphs)
     height = corners[-1][1] + layout.UNDER_PANEL - min((item.at[1] for item in key), default=0) + 12
 
     figure = new_figure(WIDTH / POINTS_PER_INCH, height / POINTS_PER_INCH)
@@ -105,7 +105,7 @@ def chart_figure(chart: Chart, room_above: float = 0) -> "Figure":
 def draw_labels(axes: Axes, labels: Iterable[Label], origin: Point, rise: float = 0) -> None:
     """Labels outside the axes, from a corner of them such as (0, 1), moved up by `rise`."""
     for item in labels:
-        item = replace(item, text=spelled(item.text))
+        item = replace(item, text=escape_missing_glyphs(item.text))
         offset = item.at[0], item.at[1] + rise
         axes.annotate(
             label(item.text),
@@ -134,7 +134,7 @@ def _draw_heading(axes: Axes, chart: Chart) -> None:
 
 
 def _draw_key(axes: Axes, chart: Chart) -> None:
-    labels = layout.key_labels(chart, chart.panels[0].x.length, spelled)
+    labels = layout.key_labels(chart, chart.panels[0].x.length, escape_missing_glyphs)
     draw_labels(axes, labels, origin=(0, 0), rise=-layout.UNDER_PANEL)
 
 

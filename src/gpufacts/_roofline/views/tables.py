@@ -8,11 +8,11 @@ from gpufacts._profiles.launch import LEVELS
 from gpufacts._render.table import GAP, Column, Row, Table
 from gpufacts._render.text import (
     UNKNOWN,
-    counted,
     duration,
     format_estimate,
     number,
     percent,
+    pluralize,
     terminal_width,
     three_digits,
 )
@@ -202,7 +202,7 @@ def _rest_of_the_run(result: Roofline, shown: Sequence[RooflineKernel]) -> dict[
         (kernel.duration_s or 0) * kernel.counts.count for kernel in shown
     )
     return {
-        result.row_name.capitalize(): counted(others, "other"),
+        result.row_name.capitalize(): pluralize(others, "other"),
         CALLS.heading: wording.calls(launches),
         TIME.heading: duration(seconds),
         TIME_AS_PROFILED.heading: duration(seconds),
@@ -245,7 +245,7 @@ def comparison_table(result: Roofline, count: int | None = None) -> str:
     runs, totals = result.comparison, result.totals
     left_out = (totals.launches if result.lists_launches else totals.kernels) - len(result.kernels)
     if runs and (others := round(left_out) + len(rows) - len(shown)) > 0:
-        footer[result.row_name.capitalize()] = counted(others, "other")
+        footer[result.row_name.capitalize()] = pluralize(others, "other")
         wholes = {TIME_BEFORE: runs.before_s, TIME_AFTER: runs.after_s}
         for column, whole_s in wholes.items():
             rest_s = (whole_s or 0) - sum(column.value(change) or 0 for change in shown)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from gpufacts._render.table import Column, Table
 from gpufacts._render.text import (
-    counted,
     duration,
     format_estimate,
     number_ranges,
     paragraph,
+    pluralize,
     sections,
     shorten,
 )
@@ -82,7 +82,7 @@ def _first_screen(
     yield _advice(shown, budget.advice)
     warnings = list(result.warnings[: budget.warnings])
     if hidden := len(result.warnings) - len(warnings):
-        warnings.append(f"{counted(hidden, 'more warning')} in the details.")
+        warnings.append(f"{pluralize(hidden, 'more warning')} in the details.")
     is_short_of_counts = any(k.verdict.gap or k.verdict.judged_by != "counts" for k in shown)
     if result.collect_command and is_short_of_counts:
         warnings.append(

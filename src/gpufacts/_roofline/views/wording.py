@@ -9,11 +9,11 @@ from gpufacts._profiles.launch import LEVELS, WAVEFRONT_BYTES
 from gpufacts._render.kernel_names import short_names
 from gpufacts._render.text import (
     UNKNOWN,
-    counted,
     duration,
     format_estimate,
     number,
     percent,
+    pluralize,
     printable,
     shorten,
     three_digits,
@@ -217,7 +217,7 @@ def _summary(result: Roofline) -> str | None:
     totals = result.totals
     if not totals.launches:
         return None
-    what = counted(totals.kernels, result.row_name)
+    what = pluralize(totals.kernels, result.row_name)
     if totals.launches > totals.kernels:
         runs = "launches" if result.row_name == "kernel" else "calls"
         what = f"{totals.launches:,.0f} {runs} of {what}"

@@ -6,10 +6,14 @@ around that launch.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gpufacts._trace.operators.counting import Count, Uncounted, WorkCounter
+from gpufacts._trace.operators.graphs import ShapeReference
 from gpufacts._trace.operators.marks import DeclaredWork, declared_work
 from gpufacts._trace.operators.table import formula_of
+from gpufacts._trace.places.locate import Places
+from gpufacts._trace.places.place import NOWHERE, Place
 from gpufacts._trace.reading import events
 from gpufacts._trace.reading.events import (
     Activity,
@@ -43,6 +47,7 @@ class OperatorCall:
     declared: DeclaredWork | None = None
     # The `OperatorTotal` that it was added to, once it is.
     total: object = None
+    place: Place = NOWHERE
 
     @property
     def shape(self) -> str | None:
@@ -53,9 +58,21 @@ class OperatorCall:
         return sum(activity.duration for activity in self.activities)
 
 
-def operator_calls(timeline: Timeline) -> list[OperatorCall]:
-    """The calls in the order that they ran. This also sets each activity's category."""
-    return _Linker(timeline).calls()
+class LinkedCalls(NamedTuple):
+    # In the order that they ran.
+    calls: list[OperatorCall]
+    # What a reader must know of how replayed kernels got their operators, as sentences.
+    notes: tuple[str, ...] = ()
+
+
+def operator_calls(
+    timeline: Timeline, places: Places, reference: ShapeReference | None = None
+) -> LinkedCalls:
+    """Find the operator call of each kernel. This also sets each activity's category."""
+    calls = _Linker(timeline).calls()
+    for call in calls:
+        call.place = places.of(call.activities[0].launch)
+    return LinkedCalls(calls)
 
 
 class _Linker:

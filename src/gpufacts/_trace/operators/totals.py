@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 from gpufacts._catalog.identify import identify
@@ -47,6 +47,8 @@ class OperatorTotal:
     bytes: float | None = None
     # The traffic beyond `bytes`, if inputs that look alike are different tensors.
     doubtful_bytes: float = 0.0
+    # Its seconds by `Place.location`.
+    locations: dict[str, float] = field(default_factory=dict)
 
     @property
     def detail(self) -> str | None:
@@ -60,6 +62,8 @@ class OperatorTotal:
         self.seconds += other.seconds
         self.kernel_seconds += other.kernel_seconds
         self.doubtful_bytes += other.doubtful_bytes
+        for location, seconds in other.locations.items():
+            self.locations[location] = self.locations.get(location, 0.0) + seconds
         self.uncounted = self.uncounted or other.uncounted
         self.flops = None if self.flops is None or other.flops is None else self.flops + other.flops
         self.bytes = None if self.bytes is None or other.bytes is None else self.bytes + other.bytes
@@ -195,6 +199,8 @@ def _as_total(call: OperatorCall, dram: _Dram, gpu: Gpu | None) -> OperatorTotal
         row.seconds += activity.duration
         if activity.kind == "kernel":
             row.kernel_seconds += activity.duration
+    if call.place.location:
+        row.locations[call.place.location] = row.seconds
     if work:
         if work.repeated_bytes and dram.rules_out(work.bytes, row.seconds):
             work = work.with_one_tensor_twice()

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
@@ -12,6 +12,8 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from gpufacts._profiles.launch import UNSPECIFIED
+from gpufacts._trace.reading.recording import RecordedFacts
+from gpufacts._trace.reading.stacks import PythonStacks
 
 # What a kernel, a copy or a memset was for.
 WorkCategory = Literal[
@@ -129,6 +131,8 @@ class Activity(msgspec.Struct, gc=False):
     blocks: int | None = None
     # Set once its operator is known.
     category: WorkCategory = "copies"
+    # The JSON of a kernel's arguments, such as its grid and its stream, in a PyTorch trace.
+    arguments: msgspec.Raw | None = None
 
     @property
     def end(self) -> float:
@@ -255,6 +259,12 @@ class Timeline:
     may_have_shapes: bool = True
     # How many of the file's events had no usable time. Each of its timelines gives the same number.
     skipped_events: int = 0
+    # What CUPTI reports as overhead, such as the loading of a module.
+    overheads: Sequence[HostRange] = ()
+    # The Python frames of each thread, if the trace was recorded with stacks.
+    stacks: PythonStacks = field(default_factory=PythonStacks)
+    # Set if `gpufacts.record` wrote the file.
+    recorded: RecordedFacts | None = None
 
     @property
     def kernels(self) -> list[Activity]:

@@ -22,7 +22,7 @@ from gpufacts._core.files import (
     unzipped,
 )
 from gpufacts._profiles.text.source import Progress
-from gpufacts._render.text import counted, some_of
+from gpufacts._render.text import pluralize, some_of
 
 _FILES_NAMED = 3
 
@@ -71,23 +71,23 @@ class SkippedInput:
 
 def skipped_notes(skipped: SkippedInput) -> Iterator[str]:
     if skipped.missing_ranks:
-        yield f"There is no trace of {counted(skipped.missing_ranks, 'other rank')} of this run."
+        yield f"There is no trace of {pluralize(skipped.missing_ranks, 'other rank')} of this run."
     if files := skipped.other_files:
         names = some_of(files, _FILES_NAMED)
-        yield f"Left out {counted(len(files), 'file')} with no trace: {names}."
+        yield f"Left out {pluralize(len(files), 'file')} with no trace: {names}."
     if files := skipped.files_without_kernels:
-        yield f"Left out {counted(len(files), 'file')} with no GPU kernel, such as {files[0]}."
+        yield f"Left out {pluralize(len(files), 'file')} with no GPU kernel, such as {files[0]}."
     if skipped.damaged_events:
-        yield f"Left out {counted(skipped.damaged_events, 'event')} with no valid time."
+        yield f"Left out {pluralize(skipped.damaged_events, 'event')} with no valid time."
     if skipped.lost_kernels:
         yield (
-            f"The profiler lost {counted(skipped.lost_kernels, 'kernel')} whose launch it "
+            f"The profiler lost {pluralize(skipped.lost_kernels, 'kernel')} whose launch it "
             "recorded, so the GPU was busier than the trace shows."
         )
     if skipped.stray_kernels:
         yield (
-            f"Left out {counted(skipped.stray_kernels, 'stray kernel')} on another GPU, which was "
-            "otherwise idle. A tensor may have been made before torch.cuda.set_device was called."
+            f"Left out {pluralize(skipped.stray_kernels, 'stray kernel')} on another GPU, which "
+            "was otherwise idle. A tensor may have been made before torch.cuda.set_device was called."
         )
 
 

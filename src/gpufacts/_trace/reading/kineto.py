@@ -22,6 +22,7 @@ from gpufacts._trace.reading.events import (
     Timeline,
 )
 from gpufacts._trace.reading.files import HOW_TO_RECORD, unpacked
+from gpufacts._trace.reading.recording import RecordedFacts
 
 # The capitalised categories are those of 2021.
 _OPERATORS = {"cpu_op", "Operator"}
@@ -62,6 +63,7 @@ class _Document(Struct, rename="camel"):
     distributed_info: _Distributed = field(default_factory=_Distributed)
     # Since 2024, times count from this one and not from 1970.
     base_time_nanoseconds: _Count = 0
+    gpufacts: RecordedFacts | None = None
 
 
 class _Event(Struct, gc=False):
@@ -110,6 +112,7 @@ class _Events:
         self.first_us: float | None = None
         self.process_id: Hashable = None
         self.skipped = 0
+        self.overheads: list[HostRange] = []
 
     def add(self, event: _Event) -> None:
         if not (0 <= event.dur < math.inf and -math.inf < event.ts < math.inf):
@@ -129,10 +132,13 @@ class _Events:
                 self.calls[correlation] = CudaCall(event.name, start, end, thread)
         elif event.cat in _ACTIVITIES:
             self._add_activity(event, start)
+        elif event.cat == "overhead":
+            self.overheads.append(HostRange(event.name, start, end, is_operator=False))
 
     def _add_activity(self, event: _Event, start: float) -> None:
         link = _decode_link(event.args)
         activity = Activity(_ACTIVITIES[event.cat], event.name, start, event.dur * _MICROSECOND)
+        activity.arguments = event.args
         if "multi_tensor_apply" in event.name:
             activity.blocks = _decode_grid(event.args).grid[0]
         if link.collective:
@@ -243,6 +249,8 @@ def _timelines(document: _Document, events: _Events) -> list[Timeline]:
             is_nvidia=is_nvidia,
             origin=origin,
             skipped_events=events.skipped,
+            overheads=events.overheads,
+            recorded=document.gpufacts,
         )
         for index, work in sorted(events.by_device.items())
     ]

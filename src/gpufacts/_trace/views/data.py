@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from gpufacts._core.estimate import with_bounds
-from gpufacts._core.jsonform import json_document, plain
+from gpufacts._core.jsonform import json_document, to_jsonable
 from gpufacts._render.table import Column, Table
 from gpufacts._trace.records import OPERATOR_FIGURES, TraceCollective, TraceOperator, TraceRank
 from gpufacts._trace.result import Trace
@@ -27,6 +27,7 @@ def trace_dict(trace: Trace) -> dict[str, Any]:
             "ranks": [_rank(rank) for rank in trace.ranks],
             "collectives": [_collective(collective) for collective in trace.collectives],
             "operators": [_operator(operator) for operator in trace.operators],
+            "scopes": trace.scopes,
             "baseline": _baseline(trace),
             "projection": trace.projection,
             "skipped": trace.skipped,
@@ -90,6 +91,7 @@ def _operator(operator: TraceOperator) -> dict[str, Any]:
         "bound": operator.bound,
         **with_bounds({figure: operator.estimate(figure) for figure in OPERATOR_FIGURES}),
         "uncounted_cause": operator.uncounted_cause,
+        "location": operator.location,
         "not_judged": operator.not_judged,
         "before_calls": before and before.launches,
         "before_duration_s": before and before.duration_s,
@@ -97,13 +99,13 @@ def _operator(operator: TraceOperator) -> dict[str, Any]:
 
 
 def _rank(rank: TraceRank) -> dict[str, Any]:
-    fields = plain(rank)
+    fields = to_jsonable(rank)
     del fields["waiting"]
     return {**fields, **with_bounds({"waiting_s": rank.waiting})}
 
 
 def _collective(collective: TraceCollective) -> dict[str, Any]:
-    fields = plain(collective)
+    fields = to_jsonable(collective)
     del fields["transfer"], fields["waiting"]
     figures = {
         "transfer_s": collective.transfer,

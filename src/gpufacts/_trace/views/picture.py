@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpufacts._profiles.launch import LEVELS
-from gpufacts._render.figures import new_figure, on_white, spelled
+from gpufacts._render.figures import escape_missing_glyphs, new_figure, on_white
 from gpufacts._roofline.views.chart import layout
 from gpufacts._roofline.views.chart.describe import describe_chart
 from gpufacts._roofline.views.chart.layout import text_width
@@ -118,7 +118,9 @@ def _figure_with_operators(trace: Trace, column: _Column) -> "Figure":
     # With no shapes or no GPU there is no roofline. The key lists the longest operators.
     column.add_heading(title, coverage)
     rows = tuple(replace(row, tag=row.tag.strip("()")) for row in chart.key)
-    key = layout.key_labels(replace(chart, key=rows, caption="", origins=""), PANEL_WIDTH, spelled)
+    key = layout.key_labels(
+        replace(chart, key=rows, caption="", origins=""), PANEL_WIDTH, escape_missing_glyphs
+    )
     column.add_labels(key)
     height = -column.y - min((label.at[1] for label in key), default=0) + 2 * _GAP
     figure = new_figure(WIDTH / POINTS_PER_INCH, height / POINTS_PER_INCH)

@@ -4,16 +4,20 @@ from gpufacts._render.table import Column, Table
 from gpufacts._render.text import paragraph, sections, terminal_width
 from gpufacts._roofline.views.one_step import one_step
 from gpufacts._roofline.views.tables import comparison_table, main_table
+from gpufacts._trace.places.place import ScopeKind
 from gpufacts._trace.records import StepPart
 from gpufacts._trace.result import Trace
 from gpufacts._trace.views import tables, wording
+from gpufacts._trace.views.places import places_text
 
 # One screen has room for this many of each.
 _OPERATORS, _COLLECTIVES, _ADVICE = 5, 3, 3
 _BAR_WIDTH = 32
 
 
-def trace_text(trace: Trace, top: int | None = None) -> str:
+def trace_text(trace: Trace, top: int | None = None, by: ScopeKind | None = None) -> str:
+    if by:
+        return sections([paragraph(wording.title(trace)), places_text(trace, by, top)])
     blocks = [
         "\n".join(map(paragraph, (wording.title(trace), *wording.summary(trace)))),
         paragraph(wording.headline(trace)),

@@ -4,7 +4,7 @@ import os
 
 from gpufacts._core.estimate import Estimate, at_most, ratio
 from gpufacts._render.kernel_names import short_names
-from gpufacts._render.text import counted, duration, format_estimate, percent, shorten
+from gpufacts._render.text import duration, format_estimate, percent, pluralize, shorten
 from gpufacts._roofline.notes import RUNS_DO_NOT_COMPARE
 from gpufacts._roofline.views.changes import speed_change
 from gpufacts._trace.operators.counting import UncountedCause
@@ -66,7 +66,7 @@ def title(trace: Trace) -> str:
     name = shorten(os.path.basename(os.path.normpath(trace.name)), _FILE_WIDTH)
     if not trace.step_count:
         return f"{name}: {duration(trace.step_s)}, with no steps marked"
-    return f"{name}: {counted(trace.step_count, 'step')} of {duration(trace.step_s)}"
+    return f"{name}: {pluralize(trace.step_count, 'step')} of {duration(trace.step_s)}"
 
 
 def _ranks_and_gpu(trace: Trace) -> str | None:
@@ -80,7 +80,7 @@ def _ranks_and_gpu(trace: Trace) -> str | None:
 
 def _ranks_read(trace: Trace) -> str:
     read, missing = len(trace.ranks), trace.skipped.missing_ranks
-    return f"{read:,} of {read + missing:,} ranks" if missing else counted(read, "rank")
+    return f"{read:,} of {read + missing:,} ranks" if missing else pluralize(read, "rank")
 
 
 def summary(trace: Trace) -> list[str]:

@@ -9,7 +9,7 @@ from gpufacts._health.fleet.settings import figure_text as figure
 from gpufacts._health.fleet.views import text
 from gpufacts._render.page import render_page
 from gpufacts._render.table import Column, Table
-from gpufacts._render.text import counted
+from gpufacts._render.text import pluralize
 
 # What a machine can be, the gravest first, and the CSS class that shows it.
 _STATUSES = {
@@ -40,7 +40,7 @@ def fleet_page(fleet: Fleet) -> str:
         groups=[
             {
                 "name": group.name,
-                "size": counted(len(group.machines), "machine"),
+                "size": pluralize(len(group.machines), "machine"),
                 "slow": group.slow,
                 "settings": sorted(group._settings, key=lambda setting: len(setting.values) == 1),
                 "histograms": [_histogram(figures, group) for figures in group.distributions],
@@ -115,7 +115,7 @@ def _histogram(distribution: Distribution, group: FleetGroup) -> dict[str, Any]:
         key = int(place(value) * _BINS), distribution.is_odd(value)
         bins.setdefault(key, []).append(value)
     tallest = max(map(len, bins.values()))
-    gpus = counted(len(distribution.values), "GPU")
+    gpus = pluralize(len(distribution.values), "GPU")
     caption = f"{gpus}: median {figure(distribution.median, test.unit)}"
     if distribution.median_fraction_of_peak is not None:
         caption += f", {distribution.median_fraction_of_peak:.0%} of peak"
@@ -133,7 +133,7 @@ def _histogram(distribution: Distribution, group: FleetGroup) -> dict[str, Any]:
                 "width": 90 / _BINS,
                 "height": round(max(len(values) / tallest * 100, _LEAST_BAR_PERCENT), 1),
                 "odd": odd or bool(distribution.slow),
-                "title": f"{counted(len(values), 'GPU')}: {figure(values[0], '')} to "
+                "title": f"{pluralize(len(values), 'GPU')}: {figure(values[0], '')} to "
                 + figure(values[-1], test.unit),
             }
             for (column, odd), values in sorted(bins.items(), key=lambda item: item[0][1])

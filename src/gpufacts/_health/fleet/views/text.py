@@ -12,7 +12,7 @@ from gpufacts._health.fleet.result import Fleet, FleetGroup, FleetTotal
 from gpufacts._health.views.text import ignored_line
 from gpufacts._machine.views.text import group_by_cause, not_checked_line, shared_remedy
 from gpufacts._render.table import Column, Table
-from gpufacts._render.text import counted, format_estimate, number, paragraph, plural, sections
+from gpufacts._render.text import format_estimate, number, paragraph, plural, pluralize, sections
 
 # More names than this are written as Slurm's ranges.
 _MOST_NAMES_SPELLED = 12
@@ -58,17 +58,17 @@ def verdict(fleet: Fleet) -> str:
         sick = len({fault.machine for fault in fleet.faults})
         with_faults = f", {sick:,} with a fault" if sick else ""
         verb = "stands out" if odd == 1 else "stand out"
-        parts.append(f"{counted(odd, 'machine')} {verb}{with_faults}")
+        parts.append(f"{pluralize(odd, 'machine')} {verb}{with_faults}")
     if slow := sum(bool(group.slow) for group in fleet.groups):
-        parts.append(f"{counted(slow, 'group')} {'is' if slow == 1 else 'are'} slow")
+        parts.append(f"{pluralize(slow, 'group')} {'is' if slow == 1 else 'are'} slow")
     parts = parts or ["none stands out"]
     unchecked = {machine.name for machine in fleet.machines if not machine.is_checked}
     if unchecked := unchecked.difference(fleet.outliers):
-        parts.append(f"the health of {counted(len(unchecked), 'machine')} was not checked")
+        parts.append(f"the health of {pluralize(len(unchecked), 'machine')} was not checked")
     if fleet.unreadable:
-        parts.append(f"{counted(len(fleet.unreadable), 'file')} could not be read")
-    gpus = ("at most " if fleet.repeated_gpus else "") + counted(fleet.gpu_count, "GPU")
-    return f"{counted(len(fleet.machines), 'machine')}, {gpus}: {'; '.join(parts)}."
+        parts.append(f"{pluralize(len(fleet.unreadable), 'file')} could not be read")
+    gpus = ("at most " if fleet.repeated_gpus else "") + pluralize(fleet.gpu_count, "GPU")
+    return f"{pluralize(len(fleet.machines), 'machine')}, {gpus}: {'; '.join(parts)}."
 
 
 def total_lines(fleet: Fleet, precisions: Sequence[str] = TOTALLED_PRECISIONS) -> dict[str, str]:
@@ -85,7 +85,7 @@ def total_lines(fleet: Fleet, precisions: Sequence[str] = TOTALLED_PRECISIONS) -
     keys = ("memory_gib", "memory_bandwidth_gbs", *shown)
     if unknown := max(totals[key].unknown_gpus for key in keys):
         lines["Unknown"] = (
-            f"Some of these figures are unknown for {counted(unknown, 'GPU')}; "
+            f"Some of these figures are unknown for {pluralize(unknown, 'GPU')}; "
             "`gpufacts info FILE` says why."
         )
     return lines
