@@ -5,6 +5,8 @@ A function or class is described by its docstring, and a field or alias by the c
 
 import ast
 import importlib.util
+import re
+import textwrap
 from collections.abc import Iterator
 from functools import cache
 from itertools import takewhile
@@ -36,7 +38,9 @@ _SECTIONS = {
     "_targets": "Targets and compatibility",
     "_compat": "Targets and compatibility",
 }
-_ORDER = ("Results", "GPUs", "Traces", "Rooflines and profiles", "Occupancy")
+_ORDER = ("GPUs", "Traces", "Rooflines and profiles", "Occupancy")
+# What most readers of a section come for.
+_FIRST = ("lookup", "peak_tflops", "mfu", "trace", "roofline", "occupancy", "check")
 _INTRODUCTION = """\
 # API reference
 
@@ -44,6 +48,7 @@ Every public name, imported as `gpufacts.NAME`, or from `gpufacts.types` where i
 Anything else is private. `None` means unknown.
 `python -m tools.api_reference` writes this page from the source."""
 _WIDTH = 100
+_SECTION = re.compile(r"^(Args|Returns|Yields|Raises|Examples?):$", re.MULTILINE)
 _PUBLIC = {name: module for module in (gpufacts, types) for name in vars(module)["__all__"]}
 _MODULE_OF = {name: vars(module)["_EXPORTS"].module_of[name] for name, module in _PUBLIC.items()}
 
@@ -54,7 +59,8 @@ def reference() -> str:
         package = module.removeprefix("gpufacts.")
         title = next(title for prefix, title in _SECTIONS.items() if package.startswith(prefix))
         sections.setdefault(title, []).append((_place(name), _entry(name, *_source(module))))
-    sections["Errors"] = sections.pop("Errors")
+    for title in ("Results", "Errors"):
+        sections[title] = sections.pop(title)
     links = ", ".join(f"[{title}](#{title.lower().replace(' ', '-')})" for title in sections)
     parts = [_INTRODUCTION, links]
     for title, entries in sections.items():
@@ -64,6 +70,8 @@ def reference() -> str:
 
 def _place(name: str) -> int:
     """Functions come first, and the names in gpufacts.types last."""
+    if name in _FIRST:
+        return _FIRST.index(name) - len(_FIRST)
     return name[0].isupper() + (_PUBLIC[name] is types)
 
 
@@ -79,12 +87,12 @@ def _entry(name: str, module: ast.Module, lines: list[str]) -> str:
     # Of an overloaded function, the last definition is the real one.
     node = [node for node in module.body if _name_of(node) == name][-1]
     if isinstance(node, ast.FunctionDef):
-        parts = [f"```python\n{_signature(node)}\n```", ast.get_docstring(node)]
+        parts = [f"```python\n{_signature(node)}\n```", *_docstring_parts(node)]
     elif isinstance(node, ast.ClassDef):
         bases = [f"`{base}`" for base in map(ast.unparse, node.bases) if base in _MODULE_OF]
         rows = [*_inherited_members(name), *_members(node, lines)]
         parts = [
-            ast.get_docstring(node),
+            *_docstring_parts(node),
             _saved_formats(name),
             f"A kind of {' and '.join(bases)}." if bases else None,
             "\n".join(["| Member | Type | Meaning |", "|---|---|---|", *rows]) if rows else None,
@@ -93,6 +101,23 @@ def _entry(name: str, module: ast.Module, lines: list[str]) -> str:
         parts = [f"```python\n{ast.unparse(node)}\n```", _comment(node, lines)]
     prefix = "types." if _PUBLIC[name] is types else ""
     return "\n\n".join(filter(None, [f"### `{prefix}{name}`", *parts]))
+
+
+def _docstring_parts(node: ast.FunctionDef | ast.ClassDef) -> Iterator[str]:
+    """Turn the sections of a Google-style docstring into Markdown."""
+    opening, *sections = _SECTION.split(ast.get_docstring(node) or "")
+    yield opening.strip()
+    for title, indented in zip(sections[::2], sections[1::2], strict=True):
+        body = textwrap.dedent(indented).strip()
+        if title.startswith("Example"):
+            # A doctest ends at an empty line.
+            yield "```python\n" + body + "\n\n```"
+        elif title in ("Args", "Raises"):
+            entries = (" ".join(entry.split()) for entry in re.split(r"\n(?=\S)", body))
+            yield f"{'Arguments' if title == 'Args' else title}:"
+            yield "\n".join(re.sub(r"^([\w*, ]+):", r"- `\1`:", entry) for entry in entries)
+        else:
+            yield f"{title}: {body}"
 
 
 def _saved_formats(name: str) -> str | None:
@@ -141,7 +166,7 @@ def _members(record: ast.ClassDef, lines: list[str]) -> Iterator[str]:
         if not name or name.startswith("_"):
             continue
         if isinstance(node, ast.FunctionDef):
-            kind, meaning = node.returns, ast.get_docstring(node) or ""
+            kind, meaning = node.returns, _SECTION.split(ast.get_docstring(node) or "")[0]
             if not any("property" in ast.unparse(one) for one in node.decorator_list):
                 name += f"({ast.unparse(node.args).partition(', ')[2]})"
         elif isinstance(node, ast.AnnAssign):
