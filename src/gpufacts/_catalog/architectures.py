@@ -47,7 +47,7 @@ _INFERRED = Evidence("inferred", "the rate is inferred from measurement")
 
 @cache
 def architecture(capability: ComputeCapability | None) -> Architecture | None:
-    """None for a capability that the table lacks: its neighbours prove nothing."""
+    """Return the row of a compute capability, or None. A nearby one is never substituted."""
     row = _rows().get(capability) if capability else None
     if capability is None or row is None:
         return None
@@ -134,12 +134,12 @@ def rates_of(
     if exception is None and "cmp" in words:
         exception = "cmp"
     elif exception is None and varying and not of_chip:
-        # A D model is cut further, by an amount that differs from one to the next.
+        # A "D" model, such as the RTX 5090 D, is cut further, and each by a different amount.
         if not {"geforce", "rtx"} <= words or "d" in words:
             shared = {key: rate for key, rate in architecture.rates.items() if key not in varying}
             why = (
-                f"products of compute capability {architecture.compute_capability} differ in some "
-                "rates, and this is no product of the catalogue"
+                "gpufacts cannot match it to a product in its catalogue, and some rates differ "
+                f"between the products of compute capability {architecture.compute_capability}"
             )
             return FrozenMap(shared), evidence | {"rates": Evidence("published", why)}
         exception = "geforce"

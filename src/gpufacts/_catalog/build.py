@@ -17,7 +17,7 @@ _FIELDS = tuple(field.name for field in dataclasses.fields(Gpu) if field.name no
 _BANDWIDTH_INPUTS = ("memory_clock_mhz", "memory_bus_bits")
 # Only a product's row or a device gives these fields.
 _OF_THE_PRODUCT = ("sm_count", "sm_clock_mhz", "memory_gib", "memory_bandwidth_gbs")
-# Drivers give 7000 or 7001 MHz for one memory.
+# Figures this close count as equal: drivers report 7000 or 7001 MHz for the same memory.
 _SAME_WITHIN = 3e-4
 
 
@@ -28,12 +28,15 @@ def architecture_gpu(
     chip: str | None = None,
     rate_exception: str | None = None,
 ) -> Gpu:
-    """What a capability alone says of a GPU. Only a product with a row has a `rate_exception`."""
+    """Build a Gpu from a compute capability alone.
+
+    `rate_exception` is None unless the GPU is a product with a row in the catalogue.
+    """
     table = architecture(capability)
     if table is None:
         why = Evidence(
             "absent",
-            f"compute capability {capability} is not in the architecture table"
+            f"gpufacts has no data for compute capability {capability}"
             if capability
             else "the compute capability is unknown",
         )
@@ -48,7 +51,9 @@ def architecture_gpu(
         figures["tensor_cores_per_sm"] = None
     source = Evidence("published", table.source)
     known = {field: source for field, value in figures.items() if value is not None}
-    no_row = Evidence("absent", "it depends on the product, which is not named or has no row")
+    no_row = Evidence(
+        "absent", "it depends on the exact product, which was not named or is not in the catalogue"
+    )
     absent = dict.fromkeys(_OF_THE_PRODUCT if rate_exception is None else (), no_row)
     return Gpu(
         name=name,
@@ -64,7 +69,7 @@ def architecture_gpu(
 def with_figures(
     gpu: Gpu, figures: Mapping[str, Any], evidence: Evidence | Mapping[str, Evidence], **rest: Any
 ) -> Gpu:
-    """`gpu` with new figures, each with its evidence, and with those that follow from them."""
+    """Return `gpu` with new figures and their evidence, and recompute what depends on them."""
     figures = dict(figures)
     added = dict.fromkeys(figures, evidence) if isinstance(evidence, Evidence) else dict(evidence)
     inputs = {name: figures.get(name, getattr(gpu, name)) for name in _BANDWIDTH_INPUTS}
@@ -85,7 +90,7 @@ def with_figures(
     for name in ("tensor_clock_mhz", "base_clock_mhz"):
         boost = figures.get("sm_clock_mhz")
         if boost and boost < (figures.get(name, getattr(gpu, name)) or 0):
-            figures[name], added[name] = boost, Evidence("derived", "at most the boost clock")
+            figures[name], added[name] = boost, Evidence("derived", "capped at the boost clock")
     return dataclasses.replace(
         gpu, evidence=FrozenMap({**gpu.evidence, **added}), **figures, **rest
     )
@@ -96,7 +101,7 @@ def memory_bandwidth_gbs(clock_mhz: float | None, bus_bits: int | None) -> float
 
 
 def family(name: str, members: Sequence[Gpu]) -> Gpu:
-    """What all `members` agree on; the member itself if it is alone."""
+    """Build a Gpu with the figures that all `members` agree on. One member is returned as is."""
     members = list({gpu.name: gpu for m in members for gpu in m.members}.values())
     first = members[0]
     if len(members) == 1:

@@ -29,9 +29,9 @@ NAME_COLUMNS: dict[str, Callable[[Gpu], object]] = {
 
 
 def printing(name: str, members: Sequence[Gpu], memory_gib: float | None) -> list[Gpu]:
-    """The members that print exactly this name, or all of them if that settles nothing.
+    """Return the members whose driver prints exactly this name, or all of them if none does.
 
-    Case counts: a desktop card prints "RTX 2070 SUPER", and a laptop "RTX 2070 Super".
+    Case matters: a desktop card prints "RTX 2070 SUPER", and a laptop "RTX 2070 Super".
     """
     if len(members) < 2:
         return list(members)
@@ -59,7 +59,11 @@ def _products() -> dict[str, Product]:
 
 @cache
 def _shared_names() -> frozenset[str]:
-    """A name that no row lists is one that parts with no row print too."""
+    """Return the driver names that do not identify one product.
+
+    These are the names that several rows list, and those that no row lists, since parts outside the
+    catalogue print them too.
+    """
     counts = Counter(name.casefold() for product in products() for name in _listed_names(product))
     names = {name.casefold() for names in _table().values() for name in names}
     return frozenset(name for name in names if counts[name] != 1)

@@ -38,8 +38,8 @@ _DISAGREEMENT = 0.002
 # A reported clock counts as a product's boost clock only up to this multiple of the rated one.
 _MOST_OVER_RATED_CLOCK = 1.1
 
-# Each attribute's field of Gpu. Older releases of PyTorch have only the first three.
-_COUNTS = {
+# PyTorch's device properties, and the Gpu field of each. Older releases have only the first three.
+_TORCH_COUNTS = {
     "multi_processor_count": "sm_count",
     "total_memory": "memory_bytes",
     "is_integrated": "integrated",
@@ -51,7 +51,7 @@ _COUNTS = {
     "shared_memory_per_multiprocessor": "shared_bytes_per_sm",
     "memory_bus_width": "memory_bus_bits",
 }
-_CLOCKS_IN_KHZ = {"clock_rate": "sm_clock_mhz", "memory_clock_rate": "memory_clock_mhz"}
+_TORCH_CLOCKS_IN_KHZ = {"clock_rate": "sm_clock_mhz", "memory_clock_rate": "memory_clock_mhz"}
 _NVIDIA_NAME = re.compile(r"(NVIDIA|Tesla|Quadro|GeForce|GRID|Graphics Device)\b")
 
 
@@ -255,20 +255,24 @@ def _correction(known: Gpu, field: str, right: float | None, claimed: float | No
 def gpu_of_properties(properties: Any) -> Gpu:
     # PyTorch asks the driver each time that a clock is read, which is too slow for every step.
     # It gives the same object for a device for as long as the cache keeps that object alive.
-    return _read_once(properties) if isinstance(properties, Hashable) else _read(properties)
+    return (
+        _read_properties_once(properties)
+        if isinstance(properties, Hashable)
+        else _read_properties(properties)
+    )
 
 
-def _read(properties: Any) -> Gpu:
+def _read_properties(properties: Any) -> Gpu:
     name = str(getattr(properties, "name", ""))
     if not _is_nvidia(name, properties):
         raise not_nvidia_error(name)
     reported: dict[str, Any] = {"name": name}
     try:
         reported["compute_capability"] = int(properties.major), int(properties.minor)
-        for attribute, field in _COUNTS.items():
+        for attribute, field in _TORCH_COUNTS.items():
             reported[field] = max(int(getattr(properties, attribute, 0)), 0)
         if _is_like_current_device(properties):
-            for attribute, field in _CLOCKS_IN_KHZ.items():
+            for attribute, field in _TORCH_CLOCKS_IN_KHZ.items():
                 reported[field] = max(int(getattr(properties, attribute, 0)), 0) / 1000
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise InputError(f"Cannot read the device properties of {name}: {error}.") from error
@@ -276,11 +280,13 @@ def _read(properties: Any) -> Gpu:
     if reported["memory_bus_bits"] or not any(map(_is_unnamed_slice, gpu.members)):
         return gpu
     unknown = dict.fromkeys(("memory_bus_bits", "memory_bandwidth_gbs"))
-    why = Evidence("absent", "the device has only a part of the GPU's SMs, as a MIG slice does")
+    why = Evidence(
+        "absent", "the device has only some of the GPU's SMs, so it is probably a MIG slice"
+    )
     return family(name, [with_figures(member, unknown, why) for member in gpu.members])
 
 
-_read_once = lru_cache(maxsize=64)(_read)
+_read_properties_once = lru_cache(maxsize=64)(_read_properties)
 
 
 def _is_nvidia(name: str, properties: Any) -> bool:

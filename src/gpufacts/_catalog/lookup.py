@@ -30,7 +30,7 @@ from gpufacts._core.peaks import as_number
 
 MAX_NAME_LENGTH = 500
 
-_CUT_SHORT = ("...", "\N{HORIZONTAL ELLIPSIS}")
+_ELLIPSES = ("...", "\N{HORIZONTAL ELLIPSIS}")
 _OTHER_VENDORS = r"amd|radeon|rx|instinct|mi\d+[ax]?|intel|arc|gaudi\d?|apple|tpu"
 _OTHER_TORCH_DEVICES = r"cpu|mps|xpu|xla|meta|hpu|npu|mlu|musa|mtia|neuron"
 
@@ -50,18 +50,41 @@ def lookup(
     memory_gib: float | None = None,
     sm_count: int | None = None,
 ) -> Gpu:
-    """The catalogue's GPU for a name, PCI ID, cloud instance type, generation or sm_XY.
+    """Look up a GPU in the built-in catalogue. This needs no GPU, driver or network.
 
-    It also takes a compute capability such as (9, 0), and PyTorch's device properties. A name that
-    covers several products gives what they agree on. `memory_gib` (as sold, or as a driver reports
-    it) and `sm_count` narrow those down, and fill in what the catalogue lacks. An unknown name
-    raises UnknownGpuError.
+    A name that covers several products, such as "H100", gives a family. A family has the figures
+    that its products agree on, and lists the products in `candidates`.
+
+    Args:
+        name: A product name such as "H100 SXM", a PCI ID, a cloud instance type, a generation,
+            "sm_90", a compute capability such as (9, 0), or the result of
+            `torch.cuda.get_device_properties`.
+        memory_gib: The memory size, as sold or as the driver reports it. It chooses among the
+            products of a family, and fills in the size if the catalogue lacks it.
+        sm_count: The number of SMs, which is used in the same way.
+
+    Raises:
+        UnknownGpuError: No GPU has this name, or none of that name has this memory size or SM
+            count. The error suggests similar names.
+        InputError: `memory_gib` or `sm_count` is not a positive number, or was passed together with
+            PyTorch's device properties.
+
+    Example:
+        >>> import gpufacts
+        >>> gpu = gpufacts.lookup("h100 sxm")
+        >>> gpu.name, gpu.sm_count, gpu.memory_bandwidth_gbs
+        ('NVIDIA H100 80GB HBM3', 132, 3352.32)
+        >>> gpufacts.lookup("GeForce RTX 3080", memory_gib=10).sm_count
+        68
     """
     if isinstance(name, str):
         text = name
     elif is_device_properties(name):
         if memory_gib is not None or sm_count is not None:
-            raise InputError("Device properties give the memory and the SM count. Leave those out.")
+            raise InputError(
+                "PyTorch's device properties already give the memory size and the SM count. Do "
+                "not pass memory_gib or sm_count with them."
+            )
         from gpufacts._catalog.identify import gpu_of_properties
 
         return gpu_of_properties(name)
@@ -76,7 +99,7 @@ def lookup(
     count = None if sm_count is None else as_number(sm_count)
     if not all(0 < n < math.inf for n in (size, count) if n is not None) or (count or 0) % 1:
         raise InputError(
-            "memory_gib and sm_count are numbers above 0, and sm_count is a whole one; got "
+            "memory_gib must be a number above 0, and sm_count a whole number above 0; got "
             f"{memory_gib!r} and {sm_count!r}."
         )
     return _narrowed(text, size, None if count is None else int(count))
@@ -95,7 +118,7 @@ def is_pair(thing: object) -> TypeGuard[tuple[int, int]]:
 def not_nvidia_error(name: str) -> UnknownGpuError:
     if re.fullmatch(_OTHER_TORCH_DEVICES, name):
         return UnknownGpuError(f"{name!r} is not a CUDA device. gpufacts knows only NVIDIA GPUs.")
-    return UnknownGpuError(f"{name!r} is not an NVIDIA GPU, and gpufacts knows only those.")
+    return UnknownGpuError(f"{name!r} is not an NVIDIA GPU. gpufacts knows only NVIDIA GPUs.")
 
 
 @lru_cache(maxsize=1024)
@@ -108,7 +131,7 @@ def _narrowed(text: str, memory_gib: float | None, sm_count: int | None) -> Gpu:
     if not fitting:
         figures = {"GiB": memory_gib, "SMs": sm_count}
         wanted = [f"{value:g} {unit}" for unit, value in figures.items() if value is not None]
-        known = "; ".join(f"{m.name} has {m.memory_gib} GiB and {m.sm_count} SMs" for m in members)
+        known = "; ".join(map(_memory_and_sms, members))
         raise UnknownGpuError(
             f"No {gpu.name} has {' and '.join(wanted)}: {known}.", tuple(m.name for m in members)
         )
@@ -121,6 +144,12 @@ def _narrowed(text: str, memory_gib: float | None, sm_count: int | None) -> Gpu:
     return _with_count(family(gpu.name, fitting), gpu.gpu_count, gpu.explain("gpu_count"))
 
 
+def _memory_and_sms(gpu: Gpu) -> str:
+    memory = f"{gpu.memory_gib:g} GiB" if gpu.memory_gib else "an unknown memory size"
+    sms = f"{gpu.sm_count} SMs" if gpu.sm_count else "an unknown SM count"
+    return f"{gpu.name} has {memory} and {sms}"
+
+
 def _filled_in(gpu: Gpu, **given: float | None) -> Gpu:
     new = {key: value for key, value in given.items() if value and getattr(gpu, key) is None}
     return with_figures(gpu, new, Evidence("reported", "the caller")) if new else gpu
@@ -130,10 +159,10 @@ def _filled_in(gpu: Gpu, **given: float | None) -> Gpu:
 def _find(text: str) -> Gpu:
     text = text.strip()
     if len(text) > MAX_NAME_LENGTH:
-        raise UnknownGpuError(f"A GPU's name has at most {MAX_NAME_LENGTH} characters.")
+        raise UnknownGpuError(f"A GPU name can be at most {MAX_NAME_LENGTH} characters long.")
     if capability := ComputeCapability.parse(text):
         if architecture(capability) is None:
-            raise UnknownGpuError(f"Compute capability {capability} is not in the table.")
+            raise UnknownGpuError(f"gpufacts has no data for compute capability {capability}.")
         return architecture_gpu(capability.sm, capability)
     if rows := generation_named(text):
         members = [_find(row.compute_capability.sm) for row in rows]
@@ -160,8 +189,8 @@ def _named(name: str, whole_text: str) -> Gpu:
     if instance := cloud_gpu(name):
         evidence = Evidence("published", cite(instance.sources))
         return _with_count(_find(instance.gpu), instance.gpu_count, evidence)
-    if name.endswith(_CUT_SHORT):
-        return _cut_short(name)
+    if name.endswith(_ELLIPSES):
+        return _by_truncated_name(name)
     name, mig = split_mig(name)
     words = words_of(name)
     # The PCI tables are asked first about a name that may be a chip, an ID or a vGPU, or that has
@@ -187,11 +216,11 @@ def _by_words(name: str, words: frozenset[str]) -> Gpu:
     return family(name, members)
 
 
-def _cut_short(name: str) -> Gpu:
+def _by_truncated_name(name: str) -> Gpu:
     """Every GPU whose name starts as one that nvidia-smi's table has cut short."""
     from gpufacts._catalog.pci import pci_entries
 
-    start = name.rstrip("".join(_CUT_SHORT)).removeprefix("NVIDIA ")
+    start = name.rstrip("".join(_ELLIPSES)).removeprefix("NVIDIA ")
     printed = [text for entry in pci_entries() for text in entry.names]
     printed += [text for product in products() for text in listed(product.row["driver_names"])]
     rare = {product.name for product in products() if product.row["rare"]}
@@ -201,7 +230,10 @@ def _cut_short(name: str) -> Gpu:
         if text.removeprefix("NVIDIA ")[:-1].startswith(start) and text not in rare
     ]
     if not (start and longer):
-        raise UnknownGpuError(f"{name!r} is cut short, and no known GPU's name starts so.")
+        raise UnknownGpuError(
+            f"{name!r} is a truncated name, and no known GPU's name starts that way. `nvidia-smi "
+            "-L` prints the full name."
+        )
     return family(name, list(map(_find, longer)))
 
 
@@ -220,5 +252,7 @@ def _unknown_name_error(name: str, words: frozenset[str]) -> UnknownGpuError:
             "Name the GPU instead."
         )
     near = suggestions(words)
-    advice = f"Near names: {'; '.join(near)}." if near else "`gpufacts search` lists the names."
-    return UnknownGpuError(f"No GPU is known as {name!r}. {advice}", near)
+    advice = (
+        f"Similar names: {'; '.join(near)}." if near else "`gpufacts search` lists the known GPUs."
+    )
+    return UnknownGpuError(f"Unknown GPU {name!r}. {advice}", near)

@@ -19,7 +19,7 @@ _LEAST_SHARE = 0.86
 _LEAST_SHARE_IF_SHARED = 0.8
 # Someone may divide the bytes by 10^9, or count the spare HBM as advertisements do.
 _MOST_SHARE = 1.08
-# Sizes this close, as 94 and 96, cannot be told apart by what a driver reports.
+# Sizes this close, such as 94 and 96 GB, cannot be told apart by what a driver reports.
 _ALIKE = 0.04
 
 
@@ -121,7 +121,7 @@ def split_size(words: frozenset[str]) -> tuple[frozenset[str], int] | None:
 
 
 def of_memory_size(gpus: Sequence[Gpu], memory_gib: float) -> list[Gpu]:
-    """Those sold with this much memory, or with the nearest size that a driver may report so."""
+    """Return the GPUs sold with this much memory, allowing for a driver that reports less."""
     sizes = [
         gpu.memory_gib
         for gpu in gpus
@@ -139,7 +139,7 @@ def of_memory_size(gpus: Sequence[Gpu], memory_gib: float) -> list[Gpu]:
 
 
 def of_stated_size(gpus: Sequence[Gpu], size_gb: int) -> list[Gpu]:
-    """Those that a name with this size may mean, though their own names have another or none."""
+    """Return the GPUs that a name such as "B200 192GB" may mean, where no row has that size."""
     # A data-centre GPU is advertised with several sizes, as the B200 is with 180 and 192 GB.
     # Any other card with another size is another product, unless its row gives no size.
     fitting = [
@@ -172,7 +172,9 @@ def _is_size_of_a_sibling(gpu: Gpu, size: float) -> bool:
 
 def _refitted(gpu: Gpu, size: float) -> Gpu:
     unknown = dict.fromkeys(("memory_clock_mhz", "memory_bandwidth_gbs", "power_w"))
-    evidence = dict.fromkeys(unknown, Evidence("absent", "the card has been given other memory"))
+    evidence = dict.fromkeys(
+        unknown, Evidence("absent", "the card was refitted with different memory")
+    )
     evidence["memory_gib"] = Evidence("derived", f"twice the {gpu.memory_gib:g} GiB as sold")
     name = re.sub(r" \d+GB\b", "", gpu.name) + f" {size:g}GB (modified)"
     return with_figures(gpu, {**unknown, "memory_gib": size}, evidence, name=name)

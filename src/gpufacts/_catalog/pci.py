@@ -34,12 +34,12 @@ class _DriverName(NamedTuple):
 
 
 def pci_entry(id: PciId) -> PciEntry:
-    """The device with this ID. An ID that no source lists raises: its neighbours prove nothing."""
+    """Return the device with this ID. An unlisted ID raises, and is never guessed from others."""
     if row := next(_rows_of(_DEVICES, id.device), None):
         return _entry(id, row, *_driver_names(id))
     raise UnknownGpuError(
-        f"PCI ID {id} is not in the table. If the device is new, upgrade gpufacts "
-        "or add the GPU to a catalogue file of your own."
+        f"PCI ID {id} is not in the table of known devices. If the device is new, upgrade "
+        "gpufacts or add the GPU to your own catalogue file."
     )
 
 

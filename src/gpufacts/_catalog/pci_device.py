@@ -34,9 +34,9 @@ class PciId:
 
     # The device ID, such as 0x2330.
     device: int
-    # The board's ID.
+    # The subsystem ID, which identifies the board.
     subsystem: int | None = None
-    # The ID of the board's maker.
+    # The subsystem vendor ID, which identifies the board's maker.
     subvendor: int | None = None
 
     def __str__(self) -> str:
@@ -44,7 +44,7 @@ class PciId:
 
     @property
     def with_subsystem(self) -> str:
-        """All that is known, as in `10de:2330:10de:16c1`, the subsystem's vendor before its ID."""
+        """The full ID, as in `10de:2330:10de:16c1`: vendor, device, subvendor and subsystem."""
         parts = (NVIDIA_VENDOR, self.device, self.subvendor, self.subsystem)
         return ":".join(f"{part:04x}" for part in parts if part is not None)
 
@@ -54,7 +54,8 @@ class PciEntry:
     """What the PCI table says of one ID."""
 
     id: PciId
-    # What the device does; None for one on this machine's bus that the table lacks.
+    # The kind of device, such as "gpu" or "audio". None for a device on this machine's bus that is
+    # not in the table.
     function: PciFunction | None
     # A GPU's die, with no M or GL suffix.
     chip: str | None = None
@@ -62,21 +63,22 @@ class PciEntry:
     generation: str | None = None
     # None where it is unknown, and for a chip that is older than CUDA.
     compute_capability: ComputeCapability | None = None
-    # What the driver prints: one name where the subsystem is known, else every physical product.
+    # The names that the driver prints for it: one name if the subsystem ID is known, and otherwise
+    # those of all physical products with this device ID.
     names: tuple[str, ...] = ()
     # The PCI ID Project's description, as lspci prints it.
     label: str | None = None
-    # The subsystem is a vGPU of this chip. Some of them borrow a GeForce card's name.
+    # Whether the subsystem ID is that of a vGPU. Some vGPUs borrow a GeForce card's name.
     is_vgpu: bool = False
 
     @property
     def is_gpu(self) -> bool:
-        """Whether the function is a GPU, and not a card's audio device, say."""
+        """Whether the device is a GPU, as opposed to a card's audio function or an NVSwitch."""
         return self.function == "gpu"
 
 
 def parse_pci_id(text: str, *, bare: bool = False) -> PciId | None:
-    """The NVIDIA PCI ID that `text` spells, or None if it is no PCI ID.
+    """The NVIDIA PCI ID that `text` spells, or None if it is not a PCI ID.
 
     Four digits alone count only with `bare`, since "4090" is a name. Another vendor's ID raises.
     """

@@ -22,7 +22,7 @@ _VGPU = re.compile(r"(.+?)(?:[-_ ](\d))?[-_ ](\d{1,3})(a|b|b4|c|cme|q)?", re.IGN
 _FROM_TABLE = Evidence("published", "the PCI ID Project's list and NVIDIA's list of driver names")
 # A profile's name can state a little more memory than its board is sold with.
 _MOST_VGPU_SHARE = 1.1
-_NO_ROW = "The catalogue has no row for this product, so only its architecture is known."
+_NO_ROW = "This product is not in the catalogue, so only its architecture is known."
 # As in "NVIDIA Corporation GA102 [GeForce RTX 3090] (rev a1)".
 _DESCRIPTION = re.compile(r"\b(([A-Z]{1,2}\d{2,3}B?)(?:GLM|GL|M)?) \[([^\]]+)\]", re.IGNORECASE)
 
@@ -51,7 +51,7 @@ def parse_vgpu(name: str) -> VgpuProfile | None:
     return VgpuProfile(name, board, devices, slices, int(size))
 
 
-def vgpu(profile: VgpuProfile, parent: Gpu, mig: str | None) -> Gpu:
+def _vgpu_on(profile: VgpuProfile, parent: Gpu, mig: str | None) -> Gpu:
     """A vGPU on `parent`, backed by a MIG slice if its name says so."""
     members = []
     for member in parent.members:
@@ -100,7 +100,10 @@ def _vgpu_boards() -> dict[frozenset[str], frozenset[int]]:
 def through_pci_tables(name: str, whole_text: str, mig: str | None) -> Gpu | None:
     """The GPU that the PCI tables give; None leaves the name to the product table."""
     return (
-        _by_pci_id(whole_text) or _by_description(whole_text) or _vgpu(name, mig) or _by_chip(name)
+        _by_pci_id(whole_text)
+        or _by_description(whole_text)
+        or _by_vgpu_name(name, mig)
+        or _by_chip(name)
     )
 
 
@@ -109,7 +112,7 @@ def _by_pci_id(text: str) -> Gpu | None:
         return None
     gpu = _device_gpu(pci_id)
     if pci_id.subsystem is not None and (entry := pci_entry(pci_id)).is_vgpu:
-        return _vgpu(entry.names[0], None) or gpu
+        return _by_vgpu_name(entry.names[0], None) or gpu
     return gpu
 
 
@@ -127,7 +130,7 @@ def _by_description(text: str) -> Gpu | None:
     return family(name, members) if members else _chip_gpu(name, [chip])
 
 
-def _vgpu(name: str, mig: str | None) -> Gpu | None:
+def _by_vgpu_name(name: str, mig: str | None) -> Gpu | None:
     if (profile := parse_vgpu(name)) is None:
         return None
     board, devices, size_gib = profile.board, profile.devices, profile.size_gib
@@ -147,7 +150,7 @@ def _vgpu(name: str, mig: str | None) -> Gpu | None:
         return None
     parent = family(board, members)
     largest = max(member.memory_gib or size_gib for member in parent.members)
-    return vgpu(profile, parent, mig) if size_gib <= largest * _MOST_VGPU_SHARE else None
+    return _vgpu_on(profile, parent, mig) if size_gib <= largest * _MOST_VGPU_SHARE else None
 
 
 def _by_chip(name: str) -> Gpu | None:
@@ -243,7 +246,7 @@ def _device_gpu(pci_id: PciId) -> Gpu:
     if not listed:
         if gpu := _chip_gpu(name, [device.chip] if device.chip else []):
             return gpu
-        raise UnknownGpuError(f"PCI ID {pci_id} is {name}, whose chip no source gives.")
+        raise UnknownGpuError(f"PCI ID {pci_id} is {name}, but gpufacts does not know its chip.")
     chip = {"chip": device.chip} if device.chip else {}
     return family(name, [with_figures(product.gpu, chip, _FROM_TABLE) for product in listed])
 

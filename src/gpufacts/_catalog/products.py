@@ -26,7 +26,8 @@ from gpufacts._core.gpu import Gpu
 
 _VARIABLE = "GPUFACTS_CATALOG"
 _MAX_GPUS = 1000
-# tomllib's time and memory grow with the square of a dotted key's length. No key here has a dot.
+# tomllib's time and memory grow with the square of a dotted key's length, so the dots in a line are
+# capped. No valid key has a dot.
 _MAX_DOTS_IN_A_LINE = 30
 
 # People put these words with any product of a segment, as in "Tesla A100".
@@ -39,8 +40,8 @@ _SEGMENT_WORDS = {
 _TEXT_FIELDS = ("segment", "memory_type", "confirmed_by")
 _LAPTOP_LIMIT = "a laptop's maker sets the power limit, and with it the clocks"
 _LAPTOP_CLOCK = (
-    "The rated clock is no bound on a laptop: a thin one can run at half of it, and a well-cooled "
-    "one above it. The peaks scale with the clock."
+    "A laptop's real clock can be far from the rated one: a thin laptop may run at half of it, "
+    "and a well-cooled one above it. The peaks scale with the clock."
 )
 _RATES_NOT_GIVEN = "?"
 _FORM_FACTOR = re.compile(r"SXM\d?|PCIe", re.IGNORECASE)
@@ -81,8 +82,8 @@ def _read_entries(path: str) -> list[dict[str, Any]]:
     for number, line in enumerate(text.split("\n"), 1):
         if line.count(".") > _MAX_DOTS_IN_A_LINE:
             raise InputError(
-                f"Line {number} of your catalogue file {path} is over the limit of "
-                f"{_MAX_DOTS_IN_A_LINE} dots. Split it."
+                f"Line {number} of your catalogue file {path} has more than {_MAX_DOTS_IN_A_LINE} "
+                "'.' characters, which is the limit for one line. Split it over several lines."
             )
     try:
         document = tomllib.loads(text)
@@ -109,7 +110,7 @@ def _cell(key: str, value: Any) -> str:
         return "|".join(map(_device_id, items) if key == "pci_ids" else items)
     if key not in TEXT_COLUMNS:
         keys = ", ".join((*TEXT_COLUMNS, *LIST_COLUMNS, *NUMBER_COLUMNS))
-        raise ValueError(f"{key!r} is no key; the keys are {keys}")
+        raise ValueError(f"{key!r} is not a valid key; the keys are {keys}")
     text = str(value).strip()
     choices = {"segment": SEGMENTS, "rates": ("full", *rate_exceptions())}.get(key)
     if choices and text.lower() not in choices:
@@ -227,7 +228,7 @@ def products() -> tuple[Product, ...]:
         if not matches and "compute_capability" not in own_row:
             raise InputError(
                 f"In your catalogue file {own_catalog_path()}, no product is called "
-                f"{own_row['name']!r}. Correct the name, or give a new product a "
+                f"{own_row['name']!r}. Correct the name or, if this is a new product, add its "
                 "compute_capability."
             )
         for base in matches or [Product(dict.fromkeys(rows[0], ""))]:

@@ -11,9 +11,10 @@ from gpufacts._render.text import some_of
 
 
 class SearchResult(tuple[Gpu, ...], Result):
-    """The products that a search found: a tuple of Gpu that prints as a table.
+    """The products that a search found: a tuple of `Gpu` that prints as a table.
 
-    Saved as .py, it is a module with no imports that gives their peaks by the driver's name.
+    Saving it as .py writes a module with no imports, which looks up peaks by the GPU name that the
+    driver reports.
     """
 
     _views = views_in(
@@ -28,7 +29,7 @@ class SearchResult(tuple[Gpu, ...], Result):
 
     # The table's columns after the name: precisions, and fields of Gpu.
     columns: tuple[str, ...]
-    # Whether the caller chose them. If not, the CSV has every column.
+    # Whether the caller chose `columns`. If not, the CSV has every column.
     has_chosen_columns: bool
     # The arguments with which `gpufacts search` finds the same products.
     _arguments: tuple[str, ...]
@@ -55,11 +56,11 @@ class SearchResult(tuple[Gpu, ...], Result):
 
 @dataclass(frozen=True, kw_only=True, slots=True, repr=False)
 class PciDevice(PciEntry, Result):
-    """What a PCI ID is. Only a GPU has a chip, a generation and a compute capability."""
+    """The device that a PCI ID stands for. Only a GPU has a chip and a compute capability."""
 
     # The catalogue's name, where the ID belongs to one product.
     product: str | None = None
-    # Where it is on this machine's bus, if it was found there.
+    # Its PCI address, if it was found on this machine's bus.
     address: str | None = None
 
     def __str__(self) -> str:

@@ -28,7 +28,7 @@ KEYS = {
     "power": "power_w",
     "nvlink": "nvlink_gbs",
 }
-# A larger number is a target without its dot, such as 89.
+# A larger number is a compute capability typed without its dot, such as 89.
 _LARGEST_MAJOR = 50
 _MAIN_COLUMNS = ("compute_capability", "sm_count", "memory_gib", "memory_bandwidth_gbs")
 _COMPARISONS = {
@@ -54,16 +54,34 @@ def search(
     limit: int | None = None,
     columns: Iterable[str] | None = None,
 ) -> SearchResult:
-    """The products whose names or facts hold all of `words`, and that meet every condition.
+    """Filter and sort the GPUs in the catalogue.
 
-    A condition is like "memory>=48", "cc=8.9" or "bf16>300". An unknown figure meets none, and
-    sorts last. Sorting puts the largest first, except by "name", and `limit` keeps the first few.
-    `columns` are those of the table and the CSV: keys as in a condition, or fields of Gpu.
+    Args:
+        words: Words that must all match a product's name, chip, generation or memory type.
+        generation: An architecture name, such as "Hopper".
+        segment: "desktop", "laptop", "workstation", "datacenter" or "embedded".
+        where: Conditions that must all hold, such as "memory>=48", "cc=8.9" or "bf16>300". The keys
+            are cc, sms, clock (MHz), memory (GiB), bandwidth (GB/s), power (W), nvlink (GB/s) and
+            the precisions (dense TFLOP/s). A product whose figure is unknown does not match.
+        sort: A key to sort by, largest first and unknown last, or "name".
+        ascending: Sort the smallest first.
+        limit: Keep only this many products.
+        columns: The columns of the table and the CSV: keys as in `where`, or fields of `Gpu`.
+
+    Raises:
+        InputError: A condition cannot be read, the limit is below 1, or a key, column, generation
+            or segment is unknown.
+
+    Example:
+        >>> import gpufacts
+        >>> found = gpufacts.search(generation="Ada", where=["memory>=48", "bf16>300"])
+        >>> "NVIDIA L40S" in [gpu.name for gpu in found]
+        True
     """
     conditions = [where] if isinstance(where, str) else list(where)
     tests = list(map(_condition, conditions))
     if limit is not None and not (isinstance(limit, int) and limit >= 1):
-        raise InputError(f"The limit is a whole number of 1 or more, not {limit!r}.")
+        raise InputError(f"The limit must be a whole number of 1 or more, not {limit!r}.")
     wanted = words_of(words)
     if generation:
         wanted |= _one_of("generation", generation, [a.generation for a in architectures()])
@@ -110,7 +128,9 @@ def _key(name: str) -> str:
     key = (match[1] if match else name).lower()
     key = KEYS.get(key, key)
     if key not in (*KEYS.values(), *PRECISIONS):
-        raise InputError(f"Cannot search by {name!r}. Use {', '.join((*KEYS, *PRECISIONS))}.")
+        raise InputError(
+            f"Cannot search by {name!r}. Use one of {', '.join((*KEYS, *PRECISIONS))}."
+        )
     return key
 
 
@@ -131,8 +151,8 @@ def _chosen_columns(columns: Iterable[str]) -> list[str]:
         is_plain = any(isinstance(value, str | Real | ComputeCapability) for value in values)
         if name.startswith("_") or not is_plain:
             raise InputError(
-                f"There is no column {name!r}. Use {', '.join((*KEYS, *PRECISIONS))}, or a "
-                "field of Gpu such as chip, memory_type or l2_bytes."
+                f"There is no column {name!r}. Use one of {', '.join((*KEYS, *PRECISIONS))}, or "
+                "another field such as chip, memory_type or l2_bytes."
             )
     return list(dict.fromkeys(KEYS.get(name, name) for name in names))
 
@@ -140,7 +160,7 @@ def _chosen_columns(columns: Iterable[str]) -> list[str]:
 def _one_of(what: str, text: str, choices: Iterable[str]) -> frozenset[str]:
     known = {words_of(choice): choice for choice in choices}
     if words_of(text) not in known:
-        raise InputError(f"Unknown {what} {text!r}. Use {', '.join(known.values())}.")
+        raise InputError(f"Unknown {what} {text!r}. Use one of {', '.join(known.values())}.")
     return words_of(text)
 
 
@@ -156,7 +176,7 @@ def _condition(text: str) -> Callable[[Gpu], bool]:
         bound = float(match[3])
     if bound is None or (key == "compute_capability" and bound.major > _LARGEST_MAJOR):
         raise InputError(f"In {text!r}, give a plain number such as 8.9 or 48, with no unit.")
-    # "bandwidth=1008" means to the digits typed.
+    # "bandwidth=1008" compares only as many digits as were typed.
     is_rounded = isinstance(bound, float) and compare in (operator.eq, operator.ne)
     digits = len(match[3].partition(".")[2])
 

@@ -48,7 +48,11 @@ def named_mig_slice(parent: Gpu, profile: str) -> Gpu:
         return mig_slice(parent, profile)
     if sized := [known for known in offered if known.endswith(f".{profile}")]:
         return family(f"{parent.name} MIG {profile}", [mig_slice(parent, name) for name in sized])
-    advice = f"Its profiles are {', '.join(offered)}." if offered else "None is known for it."
+    advice = (
+        f"Its profiles are {', '.join(offered)}."
+        if offered
+        else "No MIG profiles are known for it."
+    )
     raise UnknownGpuError(f"{parent.name} has no MIG profile {profile} in the catalogue. {advice}")
 
 

@@ -40,19 +40,38 @@ def compat(
     ignore: str | Iterable[str] = (),
     progress: Callable[[str], None] | None = None,
 ) -> Compatibility:
-    """Whether `source` runs on one GPU or a list; None is this machine. Nothing is loaded or run.
+    """Check whether CUDA code runs on the given GPUs. The code is read, never loaded or run.
 
-    `source` is a binary, wheel, folder or environment, an installed package's name, a list of
-    targets, or a PyTorch build such as "torch==2.7.1+cu128". "torch==auto" picks the newest build
-    that runs. None is the environment of the running Python. Several wheels are judged one by one.
-    A file with the output of PyTorch's collect_env brings its own GPUs, driver and host.
+    Several wheels each get their own verdict. The source "torch==auto" picks the newest PyTorch
+    build that runs. A collect_env report supplies its own GPUs, driver and platform.
 
-    `driver` is a version such as "550.54", or its CUDA version. `platform` is the host, such as
-    "linux-aarch64". A live or saved machine brings its own of both. `python`, such as "3.10", is
-    the version that a chosen PyTorch has to support. With `require_sass`, code that runs only
-    after JIT compilation fails. `cuda` is the toolkit behind a list of targets, or the version by
-    which a package picks one of its libraries. `ignore` has glob patterns for files, folders and
-    packages to leave out. `progress` gets each file's name.
+    Args:
+        source: A binary, wheel, folder or environment; a list of files; an installed package's
+            name; an architecture list such as "8.0;9.0+PTX"; a PyTorch build such as
+            "torch==2.7.1+cu128"; or a file with the output of `python -m torch.utils.collect_env`.
+            None means the environment of the running Python.
+        gpu: Anything that `find_gpus` takes. None means this machine's GPUs.
+        driver: The driver version, such as "550.54", or the CUDA version that it supports. The
+            default is the driver of the live or saved machine.
+        platform: The host, such as "linux-aarch64". The default is that of the live or saved
+            machine.
+        python: The Python version, such as "3.10", that a chosen PyTorch build must support.
+        require_sass: Fail code that runs only after the driver JIT-compiles its PTX.
+        cuda: The toolkit that builds an architecture list. For a package that ships one library for
+            each CUDA version, it chooses the library.
+        ignore: Glob patterns for files, folders and packages to leave out.
+        progress: A function that is called with each file's name as it is read.
+
+    Raises:
+        InputError: The source cannot be read or has no CUDA code, or an option is not valid.
+        UnknownGpuError: A name, device index or UUID matches no GPU.
+        NoGpuError: No GPU was named, and this machine has no usable one.
+
+    Example:
+        >>> import gpufacts
+        >>> result = gpufacts.compat("8.0;9.0+PTX", ["T4", "A100", "B200"])
+        >>> result.runs, [verdict.outcome for verdict in result.verdicts]
+        (False, ['none', 'native', 'jit'])
     """
     given_python = None if python is None else _python_named(python)
     host = Platform() if platform is None else Platform.parse(platform)
@@ -97,7 +116,24 @@ def device_code(
     ignore: str | Iterable[str] = (),
     progress: Callable[[str], None] | None = None,
 ) -> DeviceCode:
-    """The machine code and PTX in `source`, with no verdict. The arguments are as for `compat`."""
+    """List the SASS and PTX in a binary, wheel or environment, without checking any GPU.
+
+    Args:
+        source: Anything that `compat` takes. None means the environment of the running Python.
+        cuda: The toolkit that builds an architecture list. For a package that ships one library for
+            each CUDA version, it chooses the library.
+        ignore: Glob patterns for files, folders and packages to leave out.
+        progress: A function that is called with each file's name as it is read.
+
+    Raises:
+        InputError: The source cannot be read or has no CUDA code.
+
+    Example:
+        >>> import gpufacts
+        >>> file = gpufacts.device_code("8.0;9.0+PTX").files[0]
+        >>> file.images("machine_code"), file.images("ptx")
+        (('sm_80', 'sm_90'), ('compute_90',))
+    """
     return read_source(open_source(source), cuda, _patterns(ignore), progress)
 
 
@@ -115,14 +151,14 @@ def _python_named(python: object) -> Version:
 def _reported_gpus(report: BugReport) -> tuple[str, ...]:
     if not report.gpus:
         raise InputError(
-            f"{report.name} names PyTorch {report.torch} but no GPU: nvidia-smi failed there, or "
-            "the report is cut short. Give the GPU with --gpu."
+            f"{report.name} names PyTorch {report.torch} but no GPU: either nvidia-smi failed on "
+            "that machine, or the report is truncated. Give the GPU with --gpu."
         )
     return report.gpus
 
 
 def _loaders(named: Sequence[NamedGpu], driver: Driver | None, host: Platform) -> list[Loader]:
-    """One for each kind of GPU, driver and host, though a fleet has thousands alike."""
+    """Make one Loader for each distinct GPU, driver and host. A fleet has thousands alike."""
     loaders = (
         Loader(
             name=name,
@@ -155,7 +191,7 @@ def _judge(code: DeviceCode, loader: Loader) -> CompatVerdict:
 def _checked_against(
     report: BugReport, result: Compatibility, named: Sequence[NamedGpu]
 ) -> Compatibility:
-    """A verdict does not stand against what PyTorch itself saw on that machine."""
+    """Turn a verdict into unknown if the report's "Is CUDA available" line contradicts it."""
     # NVIDIA's forward-compatibility packages are for its data center GPUs.
     may_run_ahead = report.cuda_available and all(n.gpu.segment == "datacenter" for n in named)
 
@@ -178,7 +214,7 @@ def _checked_against(
 def _for_python(code: DeviceCode, python: Version | None) -> DeviceCode:
     builds = tuple(build for build in code.builds if not python or build.supports_python(python))
     if not builds:
-        raise InputError(f"The table has no build of {code.source} for Python {python}.")
+        raise InputError(f"No known build of {code.source} supports Python {python}.")
     return replace(code, builds=builds)
 
 

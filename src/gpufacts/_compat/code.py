@@ -23,10 +23,11 @@ _ARM_HOSTED = re.compile(r"\b(GH200|GB200|GB300|VR200|T4G)\b")
 # A wheel's name ends in its tags for Python, the ABI and the platform.
 _WHEEL_NAME = re.compile(r"-[^-/]+-[^-/]+-((?:\w*linux|win)[^-/]*)\.whl$", re.IGNORECASE)
 
-# "other" is a kind of image that gpufacts does not know.
+# "machine_code" is SASS, in a cubin. "other" is a kind of image that gpufacts does not know.
 ImageKind = Literal["machine_code", "ptx", "tile_ir", "lto_ir", "other"]
-# "host" is a library or a program. "relocatable" was built with -rdc and is not linked yet. "loose"
-# is a cubin, PTX or fatbin file. "list" is a list of targets, typed or published.
+# "host" is a library or an executable. "relocatable" was built with -rdc and is not linked yet.
+# "loose" is a standalone cubin, PTX or fatbin file. "list" is an architecture list, either typed by
+# the user or that of a published PyTorch build.
 CodeFileKind = Literal["host", "relocatable", "loose", "list"]
 
 CUDA_SOURCE_ENDINGS = (".cu", ".cuh")
@@ -61,8 +62,8 @@ class Platform(NamedTuple):
         platform = platform_in(text)
         if not any(platform) or re.search("darwin|mac", text, re.IGNORECASE):
             raise InputError(
-                f"{text!r} is no platform that CUDA runs on. Give linux-x86_64, linux-aarch64 or "
-                "windows-x86_64."
+                f"{text!r} is not a platform that CUDA runs on. Use linux-x86_64, linux-aarch64 "
+                "or windows-x86_64."
             )
         return platform
 
@@ -104,7 +105,7 @@ def _has_arm_host(gpu: Gpu) -> bool:
 
 # Images and modules are tuples because a large library has 100,000 of them to hash.
 class CodeImage(NamedTuple):
-    """A module, compiled for one target."""
+    """One cubin, PTX or IR image: a module compiled for one target."""
 
     kind: ImageKind
     target: Target
@@ -126,12 +127,15 @@ class CodeImage(NamedTuple):
 
 
 class CodeModule(NamedTuple):
-    """What the driver loads as a unit, picking one image: usually one source file's kernels."""
+    """One fatbin, from which the driver picks one image.
+
+    It usually has the kernels of one source file.
+    """
 
     images: tuple[CodeImage, ...]
     # Whether it has no kernels and no data, like the stub that nvcc adds when it links.
     empty: bool = False
-    # What it was linked from. The driver links these anew where no image fits.
+    # The modules that it was linked from. The driver links these again if no image fits the GPU.
     parts: tuple["CodeModule", ...] = ()
 
 
@@ -145,7 +149,7 @@ class CodeFile:
     modules: tuple[CodeModule, ...] = field(repr=False)
     # The toolkit that built it, from one of its cubins. Others may be from a later minor version.
     cuda: Version | None = None
-    # The host that a library or a program is for.
+    # The operating system and CPU that a library or an executable is built for.
     platform: Platform | None = None
     # The file names of the shared libraries that it links.
     links: tuple[str, ...] = field(default=(), repr=False)
@@ -158,7 +162,7 @@ class CodeFile:
 
     @cached_property
     def distinct_modules(self) -> Counter[CodeModule]:
-        """Each module that is not empty, and how many are like it."""
+        """Each distinct module that is not empty, with its number of copies."""
         return Counter(module for module in self.modules if not module.empty)
 
     @cached_property
@@ -169,18 +173,18 @@ class CodeFile:
 
     @property
     def ptx_isa(self) -> Version | None:
-        """The newest version among its PTX."""
+        """The newest PTX ISA version in the file."""
         versions = (image.ir_version for image in self.distinct_images if image.kind == "ptx")
         return max(filter(None, versions), default=None)
 
     def images(self, kind: ImageKind) -> tuple[str, ...]:
-        """The names of its targets of one kind, lowest first."""
+        """Return the names of its targets of one kind, such as "sm_80", lowest first."""
         return image_names(image for image in self.distinct_images if image.kind == kind)
 
 
 @dataclass(frozen=True, kw_only=True)
 class InstalledPackage:
-    """A package that holds CUDA code or may, one of several wheels, or a PyTorch without CUDA."""
+    """A package that has or may have CUDA code, one of several wheels, or a CPU-only PyTorch."""
 
     name: str
     version: str
@@ -188,7 +192,7 @@ class InstalledPackage:
     files: tuple[CodeFile, ...] = field(repr=False)
     # The toolkit that built it. None if that is unknown, or it has a library for each version.
     cuda: Version | None = None
-    # What it serves, such as "profiling", if programs run without it.
+    # For an optional library, the only feature that needs it, such as "profiling".
     optional_for: str | None = None
     # Why some of its files could not be read.
     errors: tuple[str, ...] = ()
@@ -210,7 +214,7 @@ def compiles_at_run_time(files: Sequence[CodeFile]) -> bool:
     sources = sum(file.name.endswith(CUDA_SOURCE_ENDINGS) for file in files)
     if not (built and sources and all(file.kind == "loose" for file in built)):
         return False
-    # One source for each cubin is only what that was built from.
+    # With one source file per cubin, the sources are just what the cubins were built from.
     return sources > len(built) or not any(file.images("machine_code") for file in built)
 
 
@@ -230,7 +234,7 @@ def listed_module(entries: Iterable[ListEntry], ptx_isa: Version | None) -> Code
 
 
 class Alternatives:
-    """Some files, split into those that always load and sets with a library for each CUDA."""
+    """Splits files into those that always load, and sets with one library per CUDA version."""
 
     def __init__(self, files: Sequence[CodeFile]) -> None:
         sets: dict[str, dict[Version, list[CodeFile]]] = {}

@@ -51,8 +51,8 @@ def read_report(path: StrPath) -> BugReport | None:
     report = parse_report(read_text(path, limit_mb=_LARGEST_MB), name)
     if is_stream and not report:
         raise InputError(
-            f"There is no output of `python -m torch.utils.collect_env` in {name}. "
-            "Give anything else as a file."
+            f"There is no output of `python -m torch.utils.collect_env` in {name}. Nothing else "
+            "can be read from a pipe; pass a wheel or a binary by its path."
         )
     return report
 
@@ -77,13 +77,13 @@ def parse_report(text: str, name: str) -> BugReport | None:
         return None
     if torch == "N/A":
         raise InputError(
-            f"In {name}, PyTorch is not installed or fails to import. To choose a build, ask about "
-            "torch==auto."
+            f"According to {name}, PyTorch is not installed or fails to import. To choose a "
+            "build, run `gpufacts compat torch==auto`."
         )
     if not re.search(r"CUDA used to build PyTorch ?: ?(\d+\.\d|None|N/A|Could not collect)", text):
         raise InputError(
-            f"{name} does not say which CUDA built its PyTorch. Give the whole output of "
-            "`python -m torch.utils.collect_env`."
+            f"{name} does not say which CUDA version its PyTorch was built with. Give the whole "
+            "output of `python -m torch.utils.collect_env`."
         )
     cuda = value("CUDA used to build PyTorch", r"\d{1,2}\.\d{1,2}")
     python = value("Python version", r"\d\.\d{1,2}")

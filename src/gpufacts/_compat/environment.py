@@ -74,8 +74,8 @@ def read_environment(environment: Environment, scanner: Scanner) -> EnvironmentC
         packages = _with_torch(packages, torch)
     if from_system:
         notes.append(
-            f"The environment lacks {in_words(sorted(from_system))}, and relies on this machine's "
-            "own CUDA libraries. Another machine needs them too."
+            f"The environment does not include {in_words(sorted(from_system))}, and uses this "
+            "machine's system-wide copies. Any other machine needs them too."
         )
     nvrtc = _nvrtc_version(present, torch.cuda) if torch and torch.cuda else None
     return EnvironmentContent(packages, nvrtc, [*_mixed_versions(packages), *notes])

@@ -312,7 +312,9 @@ def _conda_install(path: Path) -> Install:
         files = _loadable(record["files"], path.parent.parent)
         return Install(str(record["name"]), str(record["version"]), files)
     except (ValueError, LookupError, TypeError) as error:
-        raise InputError(f"{path} is no record of a conda package. Install it again.") from error
+        raise InputError(
+            f"{path} is not a valid conda package record. Reinstall that package."
+        ) from error
 
 
 def _is_prefix(path: Path) -> bool:

@@ -53,8 +53,8 @@ def explain_missing(files: Sequence[CodeFile], torch_cuda: Version | None) -> Ex
     else:
         remedy = f"Install {in_words(projects)}."
     reason = (
-        f"It links {in_words(missing)}, which neither the environment nor this "
-        "machine's library path has."
+        f"It links against {in_words(missing)}, which cannot be found in the environment or on "
+        "this machine's library path."
     )
     return Explanation(reason, "missing_library", remedy)
 
@@ -94,16 +94,16 @@ def explain_modules(tally: Tally, loader: Loader) -> Explanation:
     if tally.files_needing_jit and loader.require_sass:
         return Explanation(reason, "no_sass", f"SASS is required, so {rebuild}.", flag)
     if tally.files_needing_jit:
-        return Explanation(reason, remedy=f"To spare the compilation, {rebuild}.", flag=flag)
+        return Explanation(reason, remedy=f"To avoid JIT compilation, {rebuild}.", flag=flag)
     if (native := tally.cuda_needed("native")) and not loader.driver_reaches(native):
-        reason += f" The machine code needs {drivers_for(native)}."
+        reason += f" That needs {drivers_for(native)}."
     if not loader.driver and last:
-        reason += f" The last driver for this GPU is branch {driver_branch(last)}."
+        reason += f" The last driver branch that supports this GPU is {driver_branch(last)}."
     return Explanation(reason)
 
 
 def older_builds(driver: Version, needed: Version) -> str:
-    """The toolkits whose machine code a driver runs, when some code needs a newer one."""
+    """Name the toolkits whose SASS this driver runs, for code that needs a newer driver."""
     if needed.major > driver.major and cuda_for_machine_code(driver).minor == 0:
         return f"CUDA {driver.major}.x"
     return f"CUDA {driver} or older"
@@ -122,34 +122,35 @@ def _what_loads(tally: Tally, loader: Loader, too_new: Version | None) -> Iterat
         return f"{count:,} {among} {'has' if count == 1 else 'have'}"
 
     if images := tally.images("native"):
-        yield f"{subject('native')} machine code for this GPU ({_names(images)})."
+        yield f"{subject('native')} SASS for this GPU ({_names(images)})."
     if images := tally.images("jit"):
         yield (
             f"{subject('jit')} only {_ir_name(images)} for this GPU ({_names(images)}), which the "
-            "driver compiles on first use."
+            "driver JIT-compiles on first use."
         )
         needed = tally.cuda_needed("jit")
         if not needed or not any(image.ir_version for image in images):
-            yield "The driver has to be as new as the toolkit that made the PTX."
+            yield "The driver must be at least as new as the toolkit that generated the PTX."
         elif loader.driver and loader.driver_reaches(needed):
             yield f"This driver (CUDA {loader.driver.cuda}) can compile it."
         else:
-            yield f"That takes {drivers_for(needed)}."
+            yield f"That needs {drivers_for(needed)}."
     if loader.driver and too_new:
         images = tally.images("old_driver")
         is_ir = all(image.kind != "machine_code" for image in images)
         code = f"only {_ir_name(images)}" if is_ir else "code"
         yield (
             f"{subject('old_driver')} {code} for this GPU ({_names(images)}) that needs CUDA "
-            f"{too_new}, and the driver is too old: it stops at CUDA {loader.driver.cuda}."
+            f"{too_new}, but the driver is too old: it supports only up to CUDA "
+            f"{loader.driver.cuda}."
         )
     if any(image.kind == "other" for image in tally.images("unknown")):
-        yield f"{subject('unknown')} code that gpufacts cannot read, which may suit this GPU."
+        yield f"{subject('unknown')} code that gpufacts cannot read, which may run on this GPU."
     elif images := tally.images("unknown"):
         yield (
-            f"{subject('unknown')} code for this GPU ({_names(images)}) packed with nvcc --concat. "
-            f"Whether a driver before {driver_number(CONCAT_SINCE)} (CUDA {CONCAT_SINCE}) reads "
-            "that is unknown."
+            f"{subject('unknown')} code for this GPU ({_names(images)}) packed with nvcc "
+            f"--concat. It is not known whether drivers before {driver_number(CONCAT_SINCE)} "
+            f"(CUDA {CONCAT_SINCE}) can read that format."
         )
 
 
@@ -161,16 +162,16 @@ def _what_fails(tally: Tally, loader: Loader) -> Iterator[str]:
     if gaps := tally.count("missing", needed=True):
         subject = f"{gaps:,} {'has' if gaps == 1 else 'have'}"
         yield (
-            f"{'The rest has' if _is_listed(tally) else subject} no code for it, and a call there "
-            'fails with "no kernel image is available".'
+            f"{'The rest has' if _is_listed(tally) else subject} no code for this GPU, so "
+            'launching those kernels fails with "no kernel image is available".'
         )
     if unneeded := tally.every.total() - tally.needed.total():
         yield (
-            f"{unneeded:,} {'is' if unneeded == 1 else 'are'} for other GPUs or drivers, by "
-            "design: the library picks its kernels by GPU."
+            f"{unneeded:,} {'is' if unneeded == 1 else 'are'} for other GPUs or drivers. That is "
+            "by design: the library picks its kernels by GPU."
         )
     if 0 < len(tally.files_not_covered) < len(tally.files):
-        yield f"The gap is in {some_of(map(described, tally.files_not_covered))}."
+        yield f"The code is missing from {some_of(map(described, tally.files_not_covered))}."
 
 
 def _is_listed(tally: Tally) -> bool:
@@ -186,25 +187,28 @@ def _near_misses(images: set[CodeImage], gpu: ComputeCapability) -> Iterator[str
     older = [image for image in loadable if current_number(image.target.capability) <= gpu]
     if not older:
         lowest = min(image.target.capability for image in loadable)
-        yield f"Its code starts at compute capability {lowest}, and this GPU is older."
+        yield f"Its code needs compute capability {lowest} or later, and this GPU is older."
         return
     nearest = max(older, key=lambda image: (image.target, image.kind))
     built, suffix = current_number(nearest.target.capability), nearest.target.suffix
     if suffix == "a":
-        yield f"The nearest code, {nearest}, runs on {built} alone."
+        yield f"The closest code, {nearest}, runs only on compute capability {built}."
     elif built.major != gpu.major:
         family = f"{built}" if built in TEGRA else f"{built.major}.x"
-        yield f"The nearest code, {nearest}, runs on {family} alone."
+        yield f"The closest code, {nearest}, runs only on compute capability {family}."
     else:
-        yield f"The nearest code is {nearest}, but machine code passes neither to nor from Tegra."
+        yield (
+            f"The closest code is {nearest}, but Tegra (Jetson) GPUs do not share SASS with other "
+            "GPUs."
+        )
         if machine_code_runs_on(nearest.target, gpu, orin_is_ampere=True):
-            yield f"Only drivers from CUDA {ORIN_JOINS_AMPERE} on lift that rule."
+            yield f"Only drivers for CUDA {ORIN_JOINS_AMPERE} or later lift that restriction."
     ptx = {image for image in loadable if image.kind == "ptx"}
     yield f"Its PTX ({_names(ptx)}) is for other GPUs." if ptx else "It has no PTX to fall back on."
 
 
 def _way_to_sass(files: Collection[str], gpu: ComputeCapability) -> tuple[str, str | None]:
-    """How some files get machine code for a GPU, and nvcc's flag if that is by rebuilding them."""
+    """Say how to get SASS for a GPU, and give nvcc's flag if the user can rebuild the files."""
     capability = current_number(gpu)
     span = toolkits_with(capability)
     if capability == THOR:
@@ -238,7 +242,9 @@ def judge_files(
     else:
         verdict = _judge_loaded(alternatives.always_loaded, loader, torch_cuda)
     if others and files[0].kind != "list":
-        reason = f"{verdict.reason} Its files for {some_of(sorted(map(str, others)))} are left out."
+        reason = (
+            f"{verdict.reason} Its files for {some_of(sorted(map(str, others)))} were not checked."
+        )
         return replace(verdict, reason=reason)
     return verdict
 
@@ -322,11 +328,11 @@ def _judge_alternatives(
         verdict = _judge_for_cuda(torch_cuda, alternatives, loader, torch_cuda)
     else:
         verdict = verdicts[_nearest_to_driver(best, loader)]
-    opening = "It loads one library of several, by CUDA version"
+    opening = "It ships one library per CUDA version"
     if not running:
-        opening += ", and none of them would do"
+        opening += ", and none of them runs here"
     elif not (torch_cuda and verdict.runs):
-        opening += f", and CUDA {in_words(running)} would do"
+        opening += f", and runs here with CUDA {in_words(running)}"
     if torch_cuda and running and verdict.runs is False and verdict.cause != "missing_library":
         remedy = f"Use a PyTorch that is built with CUDA {_nearest_to_driver(running, loader)}."
         if verdict.cause == "old_driver" and verdict.cuda_needed:

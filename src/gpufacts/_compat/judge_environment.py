@@ -13,7 +13,7 @@ from gpufacts._compat.verdict import CompatVerdict, PackageVerdict, severity
 from gpufacts._core.version import Version
 
 _NO_CUDA_CODE = Explanation(
-    "It holds no CUDA code: no machine code and no PTX.",
+    "It holds no CUDA code: no SASS and no PTX.",
     "no_cuda_code",
     "Build it with CUDA. If it needs none, leave it out with --ignore.",
 )
@@ -48,7 +48,10 @@ def judge_environment(
 def judge_wheels(
     wheels: Sequence[InstalledPackage], loader: Loader, torch_cuda: Version | None
 ) -> CompatVerdict:
-    """The verdict of the worst wheel. One for another host counts only if it has no counterpart."""
+    """Return the verdict of the worst wheel.
+
+    A wheel for another platform counts only if its project has no wheel for this one.
+    """
 
     def project(wheel: InstalledPackage) -> str:
         return wheel.name.rpartition("/")[2].partition("-")[0]
@@ -81,7 +84,9 @@ def judge_package(
         built_with = next((file.cuda for file in package.files if is_torch_core(file.name)), None)
         verdict = with_nvrtc(verdict, nvrtc or built_with)
     if package.errors and (verdict is None or verdict.runs is not False):
-        remedy = "Get an intact copy. If that part is not needed, leave it out with --ignore."
+        remedy = (
+            "Download or install it again. If that part is not needed, leave it out with --ignore."
+        )
         unread = Explanation(_first_errors(package.errors), "unread", remedy)
         return whole_verdict("unknown", unread, (), loader)
     if not is_torch(package):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-# Only NVIDIA can build these.
+# These are closed source, so users cannot rebuild them.
 _CLOSED = re.compile(
     r"cublas(lt)?|cufft|curand|cusolver(mg)?|cusparse(lt)?|cudnn_\w+|cutensor(mg)?|nvinfer\w*"
     r"|nvperf_(host|target)|npp[a-z]+|nvjpeg|cupti|cufile|checkpoint"

@@ -30,9 +30,9 @@ _THOR_RENUMBERED = Version(13, 0)
 LoadStatus = Literal["native", "jit", "unknown", "old_driver", "missing"]
 _RANK = {status: rank for rank, status in enumerate(get_args(LoadStatus))}
 
-# A library that picks its kernels by GPU keeps some for older GPUs, but a stale build has little
-# else. These are the most modules for older GPUs that one which loads can vouch for. cuBLASLt 12.8
-# has about 20 on a B300.
+# A library that picks its kernels by GPU keeps some modules for older GPUs, whereas an outdated
+# build has almost nothing else. To tell them apart, allow this many modules for older GPUs for each
+# module that loads. cuBLASLt 12.8 has about 20 on a B300.
 _OLDER_PER_FITTING = 1
 _OLDER_PER_FITTING_IF_CLOSED = 100
 # PyTorch builds all of its kernels for every target, except for those that need Hopper or later.
@@ -44,7 +44,7 @@ class Loading(NamedTuple):
 
     status: LoadStatus
     image: CodeImage | None = None
-    # The CUDA version that the driver has to reach for that image.
+    # The CUDA version that the driver must support for that image.
     cuda_needed: Version | None = None
 
     @property
@@ -159,7 +159,7 @@ def _first_cuda_with(ptx_isa: Version) -> Version:
 
 
 def _preference(loading: Loading) -> tuple[int, bool, int, bool]:
-    """The driver takes machine code before PTX, and the newest target of either."""
+    """The driver takes SASS before PTX, and the newest target of either."""
     assert loading.image is not None
     capability, suffix = loading.image.target
     newest_first = -(capability.major * 10 + capability.minor)
@@ -239,7 +239,7 @@ def _load_modules(file: CodeFile, loader: Loader, any_loadable: bool) -> Iterato
 def _optional_modules(
     file: CodeFile, modules: Sequence[_ModuleLoading], loader: Loader
 ) -> set[CodeModule]:
-    """The modules with no machine code for the GPU, in a library that picks other kernels there."""
+    """The modules with no SASS for the GPU, in a library that picks other kernels there."""
     if not picks_kernels_by_gpu(file.name):
         return set()
     # A library's general kernels are those built for the most generations, and it needs them.
@@ -280,7 +280,7 @@ def _may_be_specialized(module: CodeModule, file: CodeFile) -> bool:
 
 
 def _has_machine_code(loading: Loading) -> bool:
-    """Whether there is machine code for the GPU, even if the driver is too old for it."""
+    """Whether there is SASS for the GPU, even if the driver is too old for it."""
     return bool(loading.image and loading.image.kind == "machine_code")
 
 

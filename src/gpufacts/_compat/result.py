@@ -16,7 +16,7 @@ SourceKind = Literal["files", "wheels", "environment", "builds", "report"]
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DeviceCode(Result):
-    """The GPU code that a source holds."""
+    """The SASS and PTX found in a binary, wheel, package or environment."""
 
     _views = views_in("gpufacts._compat.views", text="text:code_text", data="data:code_json")
 
@@ -27,7 +27,7 @@ class DeviceCode(Result):
     files: tuple[CodeFile, ...]
     # The packages of an environment, or the wheels, that those files belong to.
     packages: tuple[InstalledPackage, ...] = ()
-    # For PyTorch by name: the published builds that were meant.
+    # For a "torch==..." source: the published builds that it matches.
     builds: tuple[TorchBuild, ...] = ()
     # The CUDA version by which a package picks one of its libraries: PyTorch's, or the one given.
     torch_cuda: Version | None = None
@@ -39,9 +39,10 @@ class DeviceCode(Result):
     nvrtc: Version | None = None
     # Why each file that may hold GPU code could not be read.
     unread: tuple[str, ...] = ()
-    # Whether it is one package that has its kernels as source, beside the loose code of `files`.
+    # Whether it is a package that compiles its kernels from source at run time, so that `files` has
+    # only a few extra cubins or PTX files.
     compiles_at_run_time: bool = False
-    # What else a reader should know, in sentences.
+    # Remarks on the files, such as which ones were left out.
     notes: tuple[str, ...] = ()
     # The files and folders that were read.
     paths: tuple[str, ...] = ()
@@ -55,18 +56,19 @@ class DeviceCode(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Compatibility(DeviceCode):
-    """What a source holds, and a verdict for each kind of GPU, driver and host."""
+    """The GPU code that was found, and a verdict for each distinct GPU, driver and host."""
 
     _views = views_in("gpufacts._compat.views", text="text:compat_text", data="data:compat_json")
 
     verdicts: tuple[CompatVerdict, ...]
     # The versions of the drivers that were judged, where those are known.
     drivers: tuple[str, ...] = ()
-    # For PyTorch by name: the build that `verdicts` is about, which is the best if any runs.
+    # For a "torch==..." source: the build that `verdicts` is about. If any build runs, this is the
+    # best one.
     build: TorchBuild | None = None
-    # For PyTorch by name: the verdicts on each of `builds`, the variants of that build's version.
+    # For a "torch==..." source: the verdicts on each CUDA variant of the version of `build`.
     build_verdicts: tuple[BuildVerdict, ...] = ()
-    # For PyTorch by name, with a driver and no GPU: whether the driver runs none of the builds.
+    # For a "torch==..." source with no GPU: whether the driver is too old for every build.
     driver_too_old: bool = False
 
     def __repr__(self) -> str:
@@ -79,6 +81,6 @@ class Compatibility(DeviceCode):
 
     @property
     def install_command(self) -> str | None:
-        """For PyTorch by name: the pip command for `build`, unless that fails on some GPU."""
+        """The pip command for `build`. None if there is no build, or it may not run on some GPU."""
         is_usable = self.runs or not self.verdicts
         return self.build.install_command if self.build and is_usable else None

@@ -52,7 +52,9 @@ def open_source(source: CodeSource) -> OpenedSource:
     parts = [source] if isinstance(source, str | os.PathLike) else list(source)
     report = next(filter(None, map(read_report, parts)), None)
     if report and len(parts) > 1:
-        raise InputError(f"{report.name} is a bug report. Give it alone.")
+        raise InputError(
+            f"{report.name} is a collect_env report, so it cannot be combined with other sources."
+        )
     return report or parts
 
 
@@ -75,7 +77,9 @@ def read_source(
     for part in filter(os.path.exists, parts):
         if environment := environment_at(Path(part)):
             if len(parts) > 1:
-                raise InputError(f"{part} is an environment. Give it alone.")
+                raise InputError(
+                    f"{part} is an environment, so it cannot be combined with other sources."
+                )
             return _environment_code(environment, cuda, scanner)
     return _file_code(parts, cuda, scanner)
 
@@ -96,7 +100,10 @@ def _typed_text(parts: Sequence[StrPath]) -> str:
 
 def _published_code(requirement: str, cuda: CudaVersion | None) -> DeviceCode:
     if cuda is not None:
-        raise InputError("A build of PyTorch has its CUDA version in its name: torch==2.7.1+cu128.")
+        raise InputError(
+            "--cuda does not apply to a PyTorch build. Put the CUDA version in its name instead, "
+            "as in torch==2.7.1+cu128."
+        )
     builds = tuple(builds_named(requirement))
     return DeviceCode(source=requirement, kind="builds", files=(), builds=builds)
 
@@ -108,8 +115,8 @@ def _reported_code(report: BugReport, cuda: CudaVersion | None) -> DeviceCode:
     notes = []
     if build and build.architectures and not build.is_wheel:
         notes.append(
-            "Its version has no label such as +cu128, so conda may have built it. It is taken to "
-            f"have at least the targets of {build}."
+            "This PyTorch's version has no suffix such as +cu128, so it may be a conda build. "
+            f"gpufacts assumes that it has at least the targets of {build}."
         )
     return DeviceCode(
         source=report.name,
@@ -134,8 +141,8 @@ def _listed_code(text: str, cuda: CudaVersion | None) -> DeviceCode | None:
     if unread := [entry.word for entry in entries if not entry.target]:
         # Dropping a word would change the verdict without a sign.
         raise InputError(
-            f"{unread[0]!r} in the list is no target. Write them as in 8.0;9.0a+PTX (PyTorch), "
-            "80-real;90 (CMake) or sm_80,compute_80."
+            f"{unread[0]!r} in the architecture list is not a valid target. Write the list as in "
+            "8.0;9.0a+PTX (PyTorch), 80-real;90 (CMake) or sm_80,compute_80."
         )
     toolkit = None if cuda is None else toolkits_named(cuda)[-1]
     if toolkit and (unbuilt := [t for t in targets if t not in toolkit.targets]):
@@ -157,10 +164,12 @@ def _environment_code(
     notes += scanner.notes()
     if all(package.optional_for for package in packages):
         if packages:
-            uses = some_of(f"{p.name} has for {p.optional_for}" for p in packages)
-            notes.insert(0, f"That leaves aside what {uses}.")
-        message = f"The environment {environment.name} holds no CUDA code to judge."
-        raise InputError(" ".join([message, *notes, "For another one, give its folder."]))
+            uses = some_of(f"{p.name} (for {p.optional_for})" for p in packages)
+            notes.insert(0, f"It has only optional libraries: {uses}.")
+        message = f"The environment {environment.name} holds no CUDA code to check."
+        raise InputError(
+            " ".join([message, *notes, "To check another environment, give its folder."])
+        )
     files = tuple(file for package in packages for file in package.files)
     return DeviceCode(
         source=environment.name,
@@ -193,8 +202,8 @@ def _file_code(parts: Sequence[StrPath], cuda: CudaVersion | None, scanner: Scan
     if cuda is not None:
         if not Alternatives(files).versions:
             raise InputError(
-                "These files state their own CUDA version. Give one only for a list of targets, "
-                "or for a package with a library for each version."
+                "These files state their own CUDA version. --cuda applies only to an "
+                "architecture list, or to a package that ships one library per CUDA version."
             )
         torch_cuda = toolkits_named(cuda)[-1].version
     # A build folder has sources beside its cubins too, and compiles nothing at run time.
@@ -215,10 +224,13 @@ def _file_code(parts: Sequence[StrPath], cuda: CudaVersion | None, scanner: Scan
 
 def _no_code(name: str, parts: Sequence[StrPath]) -> str:
     if parts == ["torch"] and not os.path.exists("torch"):
-        return f"This PyTorch holds no CUDA code. For one that does, ask about {AUTO}."
+        return (
+            "This PyTorch holds no CUDA code. To choose a build that does, run `gpufacts compat "
+            f"{AUTO}`."
+        )
     return (
-        f"{name or 'The empty list'} holds no CUDA code: no machine code and no PTX. Kernels "
-        "that it compiles at run time, or takes from another library, do not show here."
+        f"{name or 'The empty list'} holds no CUDA code: no SASS and no PTX. gpufacts cannot see "
+        "kernels that it compiles at run time or calls in another library."
     )
 
 
@@ -259,23 +271,26 @@ def _read_part(source: StrPath, parts: Sequence[StrPath], scanner: Scanner) -> l
     if not isinstance(source, str) or "/" in source or os.sep in source:
         raise InputError(f"Cannot read {source}: no such file or folder.")
     if is_torch_requirement(source):
-        raise InputError(f"{source} is a published build. Give it alone.")
+        raise InputError(
+            f"{source} is a published PyTorch build, so it cannot be combined with other sources."
+        )
     installs = installs_named(source)
     if not installs and source == "torch":
         raise InputError(
-            f"PyTorch is not installed in this Python. To choose a build, ask about {AUTO}."
+            "PyTorch is not installed in this Python. To choose a build, run `gpufacts compat "
+            f"{AUTO}`."
         )
     if not installs:
         raise InputError(
-            f"{source!r} is not a file, an architecture list or an installed package. For a "
-            "package of another Python, give its wheel or its environment. Only PyTorch is known "
-            "by version. A GPU's name belongs after --gpu."
+            f"{source!r} is not a file, an architecture list or an installed package. If it is a "
+            "GPU, pass it with --gpu. If it is a package in another environment, give its wheel "
+            "or that environment's folder. Only PyTorch can be named by version."
         )
     return [file for install in installs for file in read_install(install, scanner)]
 
 
 def _refuse_saved_machine(path: StrPath) -> None:
-    """`--gpu nodes/*.json` makes sources of all but the first, whose GPUs would go unjudged."""
+    """Catch `--gpu nodes/*.json`, where the shell turns all but the first file into sources."""
     if not (os.path.isfile(path) and os.fspath(path).lower().endswith(SAVED_ENDINGS)):
         return
     # The readers of saved machines load slowly, and this mistake is rare.
@@ -286,7 +301,8 @@ def _refuse_saved_machine(path: StrPath) -> None:
     except InputError:
         return
     raise InputError(
-        f"{path} is a saved machine, not code. Give each as a GPU (--gpu), or give their folder."
+        f"{path} is a saved machine, not code. Put --gpu before each such file, or pass their "
+        "folder to --gpu."
     )
 
 
@@ -295,11 +311,16 @@ def _file_notes(files: Sequence[CodeFile]) -> Iterator[str]:
     held = {image for file in files for image in file.distinct_images}
     idle = {image for file in files for m in file.modules if m.empty for image in m.images}
     if unused := set(map(str, idle)) - set(map(str, held)):
-        yield f"Left out: {' '.join(sorted(unused))}, found only in modules that hold no code."
+        yield f"Left out {' '.join(sorted(unused))}, found only in modules that have no kernels."
     essential = {file.name for file in essential_files(with_code(files))}
     if optional := [file.name for file in with_code(files) if file.name not in essential]:
-        yield f"Not judged, since programs run without them: {some_of(optional)}."
+        yield f"These optional libraries were not checked: {some_of(optional)}."
     if any(file.kind == "relocatable" for file in files):
-        yield "Relocatable code is not linked yet; the verdict holds if the link keeps its targets."
+        yield (
+            "Relocatable device code (-rdc) is not linked yet. The verdict holds if the final "
+            "link keeps the same targets."
+        )
     if any(image.kind == "lto_ir" for image in held):
-        yield "LTO IR does not count: it becomes code only through nvcc -dlto or nvJitLink."
+        yield (
+            "LTO IR is not counted: it can run only after nvcc -dlto or nvJitLink has compiled it."
+        )

@@ -59,9 +59,9 @@ class TorchBuild:
     architectures: Mapping[str, str | None] = field(repr=False)
     # The platforms on which a plain `pip install torch==VERSION` gives this build.
     pypi_platforms: tuple[str, ...] = field(repr=False)
-    # Its code on all platforms, in the form that a wheel's takes.
+    # Its targets on all platforms, as if they had been read from its wheels.
     files: tuple[CodeFile, ...] = field(repr=False)
-    # False for one that conda, NVIDIA or a user may have built, with targets of their own choice.
+    # Whether it is PyTorch's own wheel. A conda, NVIDIA or source build may have other targets.
     is_wheel: bool = field(default=True, repr=False)
 
     def __str__(self) -> str:
@@ -97,9 +97,9 @@ def builds_named(requirement: str) -> list[TorchBuild]:
     wanted = match and match[1] in ("==", "=") and _VERSION.fullmatch(match[2].lower())
     if not wanted:
         raise InputError(
-            f"{requirement!r} is unknown: only one release at a time can be named. Write "
-            'torch==2.7.1+cu128 for one build, torch==2.7.1 or "torch==2.7.*" for its variants, '
-            f"or {AUTO} for the newest that runs. For a nightly build, give its wheel."
+            f"Cannot look up {requirement!r}: name exactly one release. Write torch==2.7.1+cu128 "
+            f'for one build, torch==2.7.1 or "torch==2.7.*" for its CUDA variants, or {AUTO} for '
+            "the newest that runs. For a nightly build, give its wheel."
         )
     version, variant = wanted.groups()
     if variant and not variant.startswith("cu"):
@@ -110,13 +110,13 @@ def builds_named(requirement: str) -> list[TorchBuild]:
     if not builds:
         span = f"{torch_builds()[-1].version} to {torch_builds()[0].version}"
         raise InputError(
-            f"PyTorch {version} is unknown: it is not in the table, which has the releases from "
-            f"{span}. Give its wheel, or add its CUDA version, as in {version}+cu118."
+            f"PyTorch {version} is unknown: gpufacts knows the releases from {span}. Give its "
+            f"wheel, or add its CUDA version, as in {version}+cu118."
         )
     named = [build for build in builds if not variant or str(build).endswith(f"+{variant}")]
     if not named:
         known = ", ".join(sorted({str(build).partition("+")[2] for build in builds}))
-        raise InputError(f"{requirement} is unknown: for that version, the table has {known}.")
+        raise InputError(f"{requirement} is unknown: the known builds of that version are {known}.")
     return named
 
 

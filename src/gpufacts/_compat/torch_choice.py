@@ -59,8 +59,8 @@ def with_nvrtc(verdict: CompatVerdict, nvrtc: Version | None) -> CompatVerdict:
     if toolkit.own_target(gpu):
         return verdict
     reason = (
-        f"{verdict.reason} But PyTorch compiles some operators on first use, such as torch.prod. "
-        f"Those fail, because NVRTC {nvrtc} lacks {gpu.sm}."
+        f"{verdict.reason} But PyTorch compiles some operators, such as torch.prod, on first use. "
+        f"Those fail, because NVRTC {nvrtc} does not support {gpu.sm}."
     )
     return replace(verdict, outcome="partial", runs=False, cause="old_nvrtc", reason=reason)
 
@@ -71,14 +71,14 @@ def _judge_by_toolkit(build: TorchBuild, loader: Loader) -> CompatVerdict:
     verdict = judge_files(files, replace(loader, require_sass=False))
     gpu, built = loader.capability, f"It is built with CUDA {build.cuda}"
     if verdict.cause in ("dropped_gpu", "old_driver"):
-        return replace(verdict, reason=f"{built}, which does not suit this driver.")
+        return replace(verdict, reason=f"{built}, which is not compatible with this driver.")
     if not with_nvrtc(verdict, build.cuda).runs:
         is_older = any(target.capability > gpu for target in toolkits_named(build.cuda)[-1].targets)
         has = "has no target for" if is_older else "predates"
         reason = f"{built}, which {has} compute capability {gpu}."
         loads = " Some kernels may load." if verdict.runs else ""
         return with_nvrtc(replace(verdict, reason=reason + loads), build.cuda)
-    reason = f"The table lacks this build's targets on {loader.host}."
+    reason = f"gpufacts does not know this build's targets on {loader.host}."
     if not build.is_wheel:
         reason = "This is not one of PyTorch's own wheels, so its targets are unknown."
     advice = "Give its environment, or the list that torch.cuda.get_arch_list() prints."
@@ -87,7 +87,7 @@ def _judge_by_toolkit(build: TorchBuild, loader: Loader) -> CompatVerdict:
 
 
 def best_build(builds: Iterable[TorchBuild], loaders: Sequence[Loader]) -> TorchBuild | None:
-    """The newest build that runs on every GPU. Machine code counts for more than a new version."""
+    """The newest build that runs on every GPU. A build with SASS beats a newer one with PTX."""
     after_jit = None
     for build in _by_preference(builds):
         judged = judge_build(build, loaders)

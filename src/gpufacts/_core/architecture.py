@@ -19,7 +19,7 @@ _JOINED = re.compile(r"(?:cc|sm|compute)[ _-]?([1-9]\d?)(\d)[af]?")
 
 
 class ComputeCapability(NamedTuple):
-    """CUDA's version number for the hardware. It compares with tuples, as in `>= (8, 0)`."""
+    """A compute capability, such as 9.0. It compares with tuples, as in `>= (8, 0)`."""
 
     major: int
     minor: int
@@ -45,7 +45,7 @@ THOR_BEFORE_CUDA_13 = ComputeCapability(10, 1)
 
 
 def current_number(capability: ComputeCapability) -> ComputeCapability:
-    """A capability as CUDA 13 numbers it."""
+    """Return a compute capability as CUDA 13 numbers it: Thor's 10.1 became 11.0."""
     return THOR if capability == THOR_BEFORE_CUDA_13 else capability
 
 
@@ -90,21 +90,22 @@ class Architecture:
     # The GPCs of the largest chip. A cluster runs within one.
     max_gpcs: int | None = None
 
-    # What machine code for an earlier minor version cannot use here, according to the PTX ISA
+    # The features that SASS built for an earlier minor version cannot use, according to the PTX ISA
     # manual and the tuning guides.
     own_target_adds: str | None = None
 
-    # A Tegra chip: machine code passes neither to it nor from it.
+    # Whether it is a Tegra (Jetson) chip, which does not share cubins with any other GPU.
     is_tegra: bool = False
-    # The GPU shares the system's memory, so Nsight Compute has no dram__ counters for it.
+    # Whether the GPU shares the system's memory. Nsight Compute then has no dram__ counters.
     is_integrated: bool = False
-    # L2 is in two halves, and its counters count a request again when it crosses between them.
+    # Whether L2 has two partitions. Its counters then count a request again when it crosses between
+    # them.
     has_split_l2: bool = False
-    # There are instructions that work on two FP32 values at once.
+    # Whether it has instructions that work on two FP32 values at once.
     has_packed_fp32: bool = False
-    # NVIDIA has published the arithmetic rates in full, and others have measured them.
+    # Whether NVIDIA has published the arithmetic rates in full, and others have measured them.
     has_confirmed_rates: bool = False
-    # Measurements confirm `l1_bytes_per_clock`.
+    # Whether measurements confirm `l1_bytes_per_clock`.
     has_confirmed_l1_rate: bool = False
 
     # The rates of a product that is not cut down: see `Gpu.rates`.

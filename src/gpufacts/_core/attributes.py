@@ -6,7 +6,7 @@ COMPUTE_MODES = ("default", "exclusive thread", "prohibited", "exclusive process
 _VIRTUALIZATION = ("none", "pass-through", "vGPU", "host vGPU", "host vSGA")
 SWITCH = (False, True)
 # These are the headings under which `gpufacts info --all` lists the attributes.
-_LAUNCH, _MEMORY, _TEXTURES = "Launching", "Memory access", "Textures and surfaces"
+_LAUNCH, _MEMORY, _TEXTURES = "Kernel launch", "Memory access", "Textures and surfaces"
 _MODES, _SYSTEM, _CONNECTIONS = "Power and modes", "System", "Connections"
 
 
@@ -131,7 +131,7 @@ ATTRIBUTES: tuple[Attribute, ...] = (
     Attribute("kernel_driver", "Kernel driver", _SYSTEM, is_text=True),
     Attribute("vbios_version", "Video BIOS", _SYSTEM, is_text=True,
               nvml=Query("VbiosVersion", ("vbios_version",), "text")),
-    Attribute("virtualization", "Virtualisation", _SYSTEM, meanings=_VIRTUALIZATION,
+    Attribute("virtualization", "Virtualization", _SYSTEM, meanings=_VIRTUALIZATION,
               nvml=Query("VirtualizationMode", ("gpu_virtualization_mode/virtualization_mode",))),
     _feature("integrated", "Integrated", _SYSTEM, CUDA_INTEGRATED),
     _feature("multi_gpu_board", "On a multi-GPU board", _SYSTEM, 84),
@@ -158,14 +158,14 @@ ATTRIBUTES: tuple[Attribute, ...] = (
 
     _pcie("pcie_generation_current", "PCIe generation now", "CurrPcieLinkGeneration",
           "gen.current", "pcie_gen/current_link_gen", "pcie_generation/current"),
-    _pcie("pcie_generation_max", "PCIe generation at best", "MaxPcieLinkGeneration",
+    _pcie("pcie_generation_max", "Max PCIe generation", "MaxPcieLinkGeneration",
           "gen.max", "pcie_gen/max_link_gen", "pcie_generation/max"),
     _pcie("pcie_generation_gpu_max", "PCIe generation of the GPU", "GpuMaxPcieLinkGeneration",
           "gen.gpumax", "pcie_gen/max_device_link_gen", "pcie_generation/device_max",
           default_view=False),
     _pcie("pcie_lanes_current", "PCIe lanes now", "CurrPcieLinkWidth",
           "width.current", "link_widths/current_link_width", "link_width/current"),
-    _pcie("pcie_lanes_max", "PCIe lanes at best", "MaxPcieLinkWidth",
+    _pcie("pcie_lanes_max", "Max PCIe lanes", "MaxPcieLinkWidth",
           "width.max", "link_widths/max_link_width", "link_width/max"),
     Attribute("nvlinks_active", "Active NVLinks", _CONNECTIONS, default_view=True),
     Attribute("numa_node", "NUMA node", _CONNECTIONS),

@@ -2,7 +2,7 @@
 
 
 class GpuFactsError(Exception):
-    """Base of every error."""
+    """The base class of every error that gpufacts raises."""
 
 
 class InputError(GpuFactsError, ValueError):
@@ -10,7 +10,7 @@ class InputError(GpuFactsError, ValueError):
 
 
 class UnknownGpuError(GpuFactsError, LookupError):
-    """No GPU goes by this name or ID. `suggestions` are near names, never answers."""
+    """No GPU has this name or ID. `suggestions` lists similar names."""
 
     def __init__(self, message: str, suggestions: tuple[str, ...] = ()) -> None:
         super().__init__(message)
@@ -18,7 +18,7 @@ class UnknownGpuError(GpuFactsError, LookupError):
 
 
 class UnknownFigureError(GpuFactsError):
-    """Nothing settles this figure for this GPU. `reason` is the cause alone."""
+    """This figure is not known for this GPU. `reason` says why, as a short clause."""
 
     def __init__(self, message: str, reason: str = "") -> None:
         super().__init__(message)
@@ -26,19 +26,19 @@ class UnknownFigureError(GpuFactsError):
 
 
 class AmbiguousGpuError(UnknownFigureError):
-    """The products that the name covers, listed in `candidates`, give different answers."""
+    """The name covers several products, listed in `candidates`, whose answers differ."""
 
     def __init__(self, message: str, candidates: tuple[str, ...] = ()) -> None:
-        super().__init__(message, "it differs between the candidates")
+        super().__init__(message, "it differs between the products that match")
         self.candidates = candidates
 
 
 class UnsupportedPrecisionError(GpuFactsError):
-    """The GPU has no unit for this precision."""
+    """The GPU has no hardware for this precision."""
 
 
 class NoGpuError(GpuFactsError):
-    """The job needs a GPU in this machine, and none is usable."""
+    """The call needs a GPU in this machine, and none is usable."""
 
 
 class MissingExtraError(GpuFactsError, ImportError):

@@ -1,18 +1,18 @@
-"""Figures that may be known only from one side, and arithmetic on them."""
+"""Figures that may be known only as a lower or upper bound, and arithmetic on them."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-# Whether a figure is the true one, or the true one is at least or at most that.
+# Whether a value is exact, a lower bound or an upper bound.
 Accuracy = Literal["exact", "lower_limit", "upper_limit"]
 
 
 class Estimate(NamedTuple):
-    """A figure, a bound on it, or the range in which it lies."""
+    """An exact figure, a lower or upper bound on it, or a range."""
 
     # The figure or the bound. Of a range, it is the lower end.
     value: float
-    # "exact"; "lower_limit" if the true figure is at least `value`; "upper_limit" if at most.
+    # "exact", "lower_limit" if `value` is a lower bound, or "upper_limit" if an upper bound.
     accuracy: Accuracy = "exact"
     # Why the figure is not known exactly, as a clause.
     reason: str | None = None
@@ -21,12 +21,12 @@ class Estimate(NamedTuple):
 
     @property
     def at_least(self) -> float | None:
-        """The least that the figure can be, if that is known."""
+        """The lower bound, or None if there is none."""
         return None if self.accuracy == "upper_limit" else self.value
 
     @property
     def at_most(self) -> float | None:
-        """The most that the figure can be, if that is known."""
+        """The upper bound, or None if there is none."""
         return self.upper if self.accuracy == "lower_limit" else self.value
 
 

@@ -17,11 +17,11 @@ class Evidence:
     kind: EvidenceKind
     # The source, the formula or the reason.
     detail: str
-    # What the driver said, where the figure is a correction of it.
+    # The driver's value, if gpufacts corrected it.
     reported_value: float | None = None
-    # What the catalogue says, where the device outranked it.
+    # The catalogue's value, if the device reported a different one and that was used.
     catalog_value: float | None = None
-    # Why the real figure may be lower, if this one is only an upper limit.
+    # Why the real figure may be lower, if this one is only an upper bound.
     upper_limit: str | None = None
 
     def __str__(self) -> str:

@@ -30,7 +30,7 @@ _REPORT_START = re.compile(
 
 
 def text_encoding(head: bytes) -> str:
-    """UTF-8, or the UTF-16 of a PowerShell redirect, from a file's first bytes."""
+    """Detect UTF-8, or the UTF-16 that PowerShell writes, from a file's first bytes."""
     return json.detect_encoding(head)
 
 

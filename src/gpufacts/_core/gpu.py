@@ -54,7 +54,7 @@ _TextField = Literal[
     "memory_type", "mig_profile", "vgpu_profile", "uuid", "pci_address", "pci_id",
 ]  # fmt: skip
 
-# The figures that are a product of other figures, and how each is made.
+# The figures that are computed from others, and the formula of each.
 _FORMULAS = {
     "cuda_cores": "SMs x cores per SM",
     "tensor_cores": "SMs x tensor cores per SM",
@@ -66,27 +66,38 @@ _FORMULAS = {
 }
 # These fields come from matching a name or a PCI ID with the catalogue.
 _MATCHED = ("name", "product", "mig_profile", "vgpu_profile", "parent", "candidates")
-# Where a key is only an upper limit, so are the figures that follow from it.
-_FOLLOWERS = {
+# If a key here is only an upper bound, so are the figures that are derived from it.
+_DERIVED_FROM = {
     "sm_clock_mhz": ("peak_tflops", "warp_gips", "l1_bandwidth_gbs", "l1_gtxns"),
     "memory_bandwidth_gbs": ("memory_bandwidth_gbs", "dram_gtxns"),
 }
-_TIME_SHARED = "a vGPU shares the time of its parent with others"
+# What messages call the fields that users most often find missing.
+_FIELD_WORDS = {
+    "compute_capability": "compute capability",
+    "sm_count": "SM count",
+    "sm_clock_mhz": "boost clock",
+    "base_clock_mhz": "base clock",
+    "memory_bandwidth_gbs": "memory bandwidth",
+    "shared_bytes_per_sm": "shared memory per SM",
+    "shared_bytes_per_block_optin": "opt-in shared memory per block",
+}
+_TIME_SHARED = "a vGPU is time-sliced with the other vGPUs on the physical GPU"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Gpu:
-    """A GPU, whether looked up, probed or loaded from a file.
+    """An NVIDIA GPU, whether it was looked up, probed on this machine or loaded from a file.
 
     A field is None where it is unknown, and `explain(field)` says why. A name that covers several
-    products gives a family: what they all agree on, with the products in `candidates`.
+    products gives a family, which has the figures that they all agree on and lists the products in
+    `candidates`.
     """
 
     # The driver's name for a device; otherwise the product's, or the name that was asked for.
     name: str
     # The catalogue's name, where exactly one product fits.
     product: str | None = None
-    # The market. An embedded GPU shares the system's memory, as a Jetson's does.
+    # The market segment. An embedded GPU, such as a Jetson's, shares the system's memory.
     segment: Segment | None = None
     # How a data-centre GPU is mounted: SXM5, PCIe and so on.
     form_factor: str | None = None
@@ -94,7 +105,7 @@ class Gpu:
     chip: str | None = None
     # The architecture's name, such as Hopper.
     generation: str | None = None
-    # CUDA's version number for the hardware, such as 9.0.
+    # The compute capability, such as 9.0.
     compute_capability: ComputeCapability | None = None
     # Who has confirmed the product's SM count: a real device, NVIDIA, or neither (None).
     confirmed_by: Literal["device", "nvidia"] | None = field(default=None, compare=False)
@@ -108,13 +119,13 @@ class Gpu:
     base_clock_mhz: float | None = None
     # The rated boost clock of the SMs.
     sm_clock_mhz: float | None = None
-    # The clock of the tensor cores' peaks, where NVIDIA rates them below the boost clock.
+    # The clock that the tensor core peaks use, where NVIDIA rates those below the boost clock.
     tensor_clock_mhz: float | None = None
-    # The memory as sold for a product, and what the driver offers for a device.
+    # The memory size: as sold for a catalogue product, and as the driver reports it for a device.
     memory_gib: float | None = None
     # HBM3, GDDR6X and so on.
     memory_type: str | None = None
-    # The memory clock as CUDA gives it: half the transfers a second on each pin.
+    # The memory clock as CUDA reports it, which is half the data rate per pin.
     memory_clock_mhz: float | None = None
     # The width of the memory bus.
     memory_bus_bits: int | None = None
@@ -133,7 +144,7 @@ class Gpu:
     # The bandwidth of all NVLinks, both directions added up.
     nvlink_gbs: float | None = None
 
-    # The FP32 units of one SM.
+    # The CUDA cores (FP32 units) of one SM.
     cores_per_sm: int | None = None
     # The tensor cores of one SM.
     tensor_cores_per_sm: int | None = None
@@ -155,17 +166,19 @@ class Gpu:
     registers_per_sm: int | None = None
     # The most shared memory that a block can have by default.
     shared_bytes_per_block: int | None = None
-    # The most that it can have with cudaFuncAttributeMaxDynamicSharedMemorySize.
+    # The most shared memory that a block can have after opting in with
+    # cudaFuncAttributeMaxDynamicSharedMemorySize.
     shared_bytes_per_block_optin: int | None = None
     # The most shared memory that an SM can be set up with.
     shared_bytes_per_sm: int | None = None
     # The shared memory that the driver takes for itself in each block.
     reserved_shared_bytes_per_block: int | None = None
-    # All that is known of the compute capability.
+    # The limits and features that all GPUs of this compute capability share.
     architecture: Architecture | None = None
 
-    # Dense operations per clock per SM, a multiply-add counting two, keyed fp32, tensor_bf16,
-    # tensor_fp16_acc16 and so on. 0 means no such unit; a missing key is unknown.
+    # Dense operations per clock per SM, where a multiply-add counts as two. The keys are fp32,
+    # tensor_bf16, tensor_fp16_acc16 and so on. 0 means that the GPU has no such unit, and a missing
+    # key means that the rate is unknown.
     rates: Mapping[str, float] = field(default_factory=empty_map)
     # The published peaks of a throttled product such as the H20, divided by its SMs.
     capped_tflops_per_sm: Mapping[str, float] = field(default_factory=empty_map)
@@ -177,7 +190,7 @@ class Gpu:
     # The physical GPU of a MIG slice or a vGPU.
     parent: "Gpu | None" = None
 
-    # A device's ordinal in CUDA, if CUDA sees it.
+    # A device's CUDA index, if it is visible to CUDA.
     index: int | None = None
     # A device's UUID, as nvidia-smi prints it.
     uuid: str | None = None
@@ -185,18 +198,18 @@ class Gpu:
     pci_address: str | None = None
     # A device's vendor and device ID, such as 10de:2330.
     pci_id: str | None = None
-    # The memory that the driver offers on a device.
+    # A device's total memory, as the driver reports it.
     memory_bytes: int | None = None
-    # How much of it was free when the device was probed.
+    # The memory that was free when the device was probed.
     memory_free_bytes: int | None = field(default=None, compare=False)
-    # What else the driver said of a device, by name. `gpufacts info --all` lists it.
+    # The device's other attributes, by name. `gpufacts info --all` lists them.
     attributes: Mapping[str, Any] = field(default_factory=empty_map, compare=False)
-    # What `measure` found on a device, by benchmark.
+    # The results of `measure` on this device, by benchmark.
     measurements: Mapping[str, Measurement] = field(default_factory=empty_map, hash=False)
 
     # The products of a family; empty where the GPU is one product.
     candidates: tuple["Gpu", ...] = field(default=(), hash=False)
-    # What the catalogue's figures assume.
+    # Notes on what the catalogue's figures assume.
     notes: tuple[str, ...] = field(default=(), compare=False)
     # The source of each figure, by field. Use `explain` to read it.
     evidence: Mapping[str, Evidence] = field(default_factory=empty_map, compare=False)
@@ -215,7 +228,7 @@ class Gpu:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """The GPU as it stands in the `gpus` of every command's --json."""
+        """Return the GPU as it appears in the `gpus` list of a command's --json output."""
         from gpufacts._core.jsonform import gpu_json
 
         return gpu_json(self)
@@ -227,15 +240,15 @@ class Gpu:
 
     @property
     def upper_limits(self) -> dict[str, str]:
-        """The figures that this GPU may not reach, each with the reason: a vGPU's peaks, say.
+        """The figures that are only upper bounds, such as a vGPU's peaks, each with the reason.
 
         The keys are the names of fields and properties, and "peak_tflops" stands for every peak.
         """
         limits = {key: e.upper_limit for key, e in self.evidence.items() if e.upper_limit}
-        for leader, followers in _FOLLOWERS.items():
-            why = _TIME_SHARED if self.vgpu_profile else limits.get(leader)
+        for source, derived in _DERIVED_FROM.items():
+            why = _TIME_SHARED if self.vgpu_profile else limits.get(source)
             if why:
-                limits |= dict.fromkeys(followers, why)
+                limits |= dict.fromkeys(derived, why)
         return limits
 
     @property
@@ -245,7 +258,7 @@ class Gpu:
 
     @property
     def cuda_cores(self) -> int | None:
-        """The FP32 units of all SMs."""
+        """The CUDA cores (FP32 units) of all SMs."""
         return _times(self.sm_count, self.cores_per_sm)
 
     @property
@@ -287,11 +300,28 @@ class Gpu:
         sparse: bool = False,
         clock_mhz: Clock = "boost",
     ) -> Peak:
-        """A theoretical peak with its derivation; raises where it is absent or ambiguous.
+        """Return a theoretical peak, together with the formula that gives it.
 
-        It is dense unless `sparse`. FP64 and FP32 mean the ordinary cores and the others the
-        tensor cores, where the GPU has them, unless `unit` says otherwise. Tensor cores
-        accumulate in FP32 (INT32) unless `accumulate="fp16"`.
+        Args:
+            precision: A name such as "bf16", "tf32" or "fp8", or a dtype such as `torch.bfloat16`.
+            unit: "tensor" for tensor cores, or "ordinary" for CUDA cores. By default, FP64 and FP32
+                use CUDA cores, and the other precisions use tensor cores if the GPU has them.
+            accumulate: "fp16" for FP16 accumulation. By default, tensor cores accumulate in FP32,
+                or in INT32 for integers.
+            sparse: Give the peak with 2:4 structured sparsity instead of the dense one.
+            clock_mhz: "boost", "base" or a clock in MHz.
+
+        Raises:
+            UnsupportedPrecisionError: The GPU has no hardware for this combination.
+            AmbiguousGpuError: The GPU is a family whose products have different peaks.
+            UnknownFigureError: The rate, the SM count or the clock is unknown.
+            InputError: The precision, unit or clock is not valid.
+
+        Example:
+            >>> import gpufacts
+            >>> peak = gpufacts.lookup("H100 SXM").peak("bf16")
+            >>> round(peak.tflops, 1), peak.evidence.detail
+            (989.4, '132 SMs x 4096 ops/clock x 1830 MHz')
         """
         name = precision_name(precision)
         if lacks_block_scaling(self, precision):
@@ -313,25 +343,52 @@ class Gpu:
         sparse: bool = False,
         clock_mhz: Clock = "boost",
     ) -> float:
-        """`peak(...)` as a plain number: 10^12 operations a second."""
+        """Return a theoretical peak in TFLOP/s. The arguments and errors are those of `peak`.
+
+        Example:
+            >>> import gpufacts
+            >>> round(gpufacts.lookup("H100 SXM").peak_tflops("bf16", sparse=True), 1)
+            1978.9
+        """
         return self.peak(
             precision, unit=unit, accumulate=accumulate, sparse=sparse, clock_mhz=clock_mhz
         ).tflops
 
     def peak_of(self, rate_key: str, clock_mhz: Clock = "boost") -> Peak:
-        """The dense peak for a key of `rates`, such as tensor_fp16_acc16."""
+        """Return the dense peak for a key of `rates`, such as "tensor_fp16_acc16"."""
         precision, unit, accumulate = rate_arguments(rate_key)
         return self.peak(precision, unit=unit, accumulate=accumulate, clock_mhz=clock_mhz)
 
     def supports(self, precision: object) -> bool | None:
-        """Whether the unit that `peak` means for this precision exists; None if unknown."""
+        """Return whether the GPU has hardware for a precision, or None if that is unknown.
+
+        Args:
+            precision: A name or a dtype. It refers to the cores that `peak` uses by default.
+
+        Raises:
+            InputError: The precision is not one that gpufacts knows.
+
+        Example:
+            >>> import gpufacts
+            >>> gpufacts.lookup("A100").supports("fp8"), gpufacts.lookup("L4").supports("fp8")
+            (False, True)
+        """
         if lacks_block_scaling(self, precision):
             return False
         answers = {has_default_unit(gpu, precision_name(precision)) for gpu in self.members}
         return answers.pop() if len(answers) == 1 else None
 
     def ridge_point(self, precision: object, **which_peak: Any) -> float:
-        """The FLOPs per DRAM byte past which arithmetic bounds a kernel. Keywords as in `peak`."""
+        """Return the arithmetic intensity, in FLOPs per DRAM byte, of the roofline's ridge.
+
+        A kernel below it is memory-bound, and one above it is compute-bound. The arguments and
+        errors are those of `peak`, and the memory bandwidth must be known too.
+
+        Example:
+            >>> import gpufacts
+            >>> round(gpufacts.lookup("H100 SXM").ridge_point("bf16"))
+            295
+        """
         tflops = self.peak_tflops(precision, **which_peak)
         return tflops * 1000 / self.require("memory_bandwidth_gbs")
 
@@ -344,19 +401,52 @@ class Gpu:
         gpu_count: int | None = None,
         **which_peak: Any,
     ) -> float:
-        """Model FLOPs utilisation: the time that the work takes at the peak, over `seconds`.
+        """Return the model FLOPs utilization (MFU): achieved FLOP/s as a fraction of the peak.
 
-        `flops` is the total over all the GPUs, or a mapping such as {"fp8": 9e14, "bf16": 1e14}.
-        `gpu_count` defaults to the count in the GPU's name, or to 1. Other keywords are those of
-        `peak`. A result that no clock allows is NaN, with a RuntimeWarning that names the cause.
-        A RuntimeWarning also says when the peak is uncertain, as a vGPU's or a laptop's is.
+        A result that the GPU could not reach at any clock is NaN, with a RuntimeWarning that names
+        the likely cause. There is also a warning if the peak is uncertain, as on a vGPU or a
+        laptop.
+
+        Args:
+            flops: The FLOPs done by all the GPUs together. For mixed precisions, a mapping such as
+                {"fp8": 9e14, "bf16": 1e14}.
+            seconds: The time that the work took.
+            precision: The precision of the matmuls, as a name or a dtype.
+            gpu_count: The number of GPUs that shared the work. The default is the count in the
+                GPU's name, such as 8 for "p5.48xlarge", or else 1.
+            **which_peak: `unit`, `accumulate`, `sparse` and `clock_mhz`, as in `peak`.
+
+        Raises:
+            InputError: `flops` is negative, `seconds` is not positive, or `gpu_count` is below 1.
+            GpuFactsError: The peak is not available; `peak` lists the subclasses.
+
+        Example:
+            >>> import gpufacts
+            >>> round(gpufacts.lookup("H100 SXM").mfu(3.4e15, 1.0, gpu_count=8), 2)
+            0.43
         """
         return flops_utilisation(self, flops, seconds, precision, gpu_count, which_peak)
 
     def mbu(self, bytes: float, seconds: float, *, gpu_count: int | None = None) -> float:
-        """Memory bandwidth utilisation, 1.0 at the peak. `bytes` is the total over all the GPUs.
+        """Return the memory bandwidth utilization (MBU): achieved bytes/s over the peak.
 
-        `gpu_count`, an impossible result and a lower limit are treated as in `mfu`.
+        A result that the memory could not reach is NaN, with a RuntimeWarning. There is also a
+        warning if the result is only a lower bound, as on a vGPU.
+
+        Args:
+            bytes: The bytes read and written by all the GPUs together.
+            seconds: The time that the work took.
+            gpu_count: The number of GPUs that shared the work. The default is the count in the
+                GPU's name, such as 8 for "p5.48xlarge", or else 1.
+
+        Raises:
+            InputError: `bytes` is negative, `seconds` is not positive, or `gpu_count` is below 1.
+            UnknownFigureError: The memory bandwidth is unknown, or differs within a family.
+
+        Example:
+            >>> import gpufacts
+            >>> round(gpufacts.lookup("H100 SXM").mbu(20e9, 0.008), 2)
+            0.75
         """
         return bandwidth_utilisation(self, bytes, seconds, gpu_count)
 
@@ -375,19 +465,46 @@ class Gpu:
     @overload
     def require(self, field: str) -> Any: ...
     def require(self, field: str) -> Any:
-        """The value of a field, or an error that says why it is absent."""
+        """Return a field's value, and raise instead of returning None.
+
+        Args:
+            field: The name of a field or property, or a key of `attributes`.
+
+        Raises:
+            AmbiguousGpuError: The GPU is a family whose products differ in this field.
+            UnknownFigureError: The value is unknown. The message says why.
+            InputError: There is no such field.
+
+        Example:
+            >>> import gpufacts
+            >>> gpufacts.lookup("L4").require("sm_count")
+            58
+        """
         value = self.attributes.get(field, getattr(self, field, None))
         if value is not None:
             return value
+        words = _FIELD_WORDS.get(field, field)
         if self.candidates:
-            return self._agreed(field, lambda gpu: gpu.require(field), lambda answer: answer)
+            return self._agreed(words, lambda gpu: gpu.require(field), lambda answer: answer)
         why = self.explain(field).detail
         raise UnknownFigureError(
-            f"The {field} of {self.name} is unknown: {why}.", f"{field} is unknown: {why}"
+            f"The {words} of {self.name} is unknown: {why}.", f"the {words} is unknown: {why}"
         )
 
     def explain(self, field: str) -> Evidence:
-        """Where a field's or an attribute's value came from, or why it has none."""
+        """Return where a field's value came from, or why it is None.
+
+        Args:
+            field: The name of a field or property, or a key of `attributes`.
+
+        Raises:
+            InputError: There is no such field.
+
+        Example:
+            >>> import gpufacts
+            >>> print(gpufacts.lookup("H100 SXM").explain("memory_bandwidth_gbs"))
+            derived: 2 x 2619 MHz x 5120 bits / 8
+        """
         if field in self.evidence:
             return self.evidence[field]
         if field not in self.attributes and not hasattr(self, field):
@@ -429,7 +546,8 @@ class Gpu:
             return answers[0]
         listing = "; ".join(f"{name} has {text}" for name, text in shown.items())
         raise AmbiguousGpuError(
-            f"{self.name} is one of several products, whose {what} differs: {listing}. Name one.",
+            f"{self.name} matches several products, whose {what} differs: {listing}. Name one of "
+            "them.",
             tuple(shown),
         )
 

@@ -13,7 +13,7 @@ from gpufacts._core.evidence import Evidence
 if TYPE_CHECKING:
     from gpufacts._core.gpu import Gpu
 
-# Which cores do the arithmetic.
+# Which cores do the arithmetic: "ordinary" means CUDA cores, and "tensor" tensor cores.
 Unit = Literal["ordinary", "tensor"]
 # A clock in MHz, or one of the two rated clocks.
 Clock = float | Literal["boost", "base"]
@@ -41,20 +41,23 @@ _AROUND_A_SPELLING = (
     r"^(torch|numpy|np|jnp)\.|^(amp|mixed|pure)[_-]|[_-](mixed|true|hybrid|e[2-5]m[1-4]\w*)$"
 )
 _FIRST_WITH_BLOCK_SCALING = (10, 0)
+_UNIT_NAMES = {"ordinary": "CUDA cores", "tensor": "tensor cores"}
 _TENSOR_ONLY = ("tf32", "fp8", "fp6", "fp4", "int4")
-# NVIDIA rates only the fast tensor paths at the lower tensor clock: not the ordinary cores, FP64
+# NVIDIA rates only the fast tensor paths at the lower tensor clock: not the CUDA cores, FP64
 # tensor work, or the B300's cut-down INT8.
 _FASTEST_RATE_AT_SM_CLOCK = 512
 
 
 @dataclass(frozen=True, kw_only=True)
 class Peak:
-    """A peak in 10^12 operations a second, with its derivation."""
+    """A theoretical peak, with the formula that gives it."""
 
+    # The peak in TFLOP/s, or in TOP/s for an integer precision.
     tflops: float
-    # The cores that reach it.
+    # The cores that reach it: "ordinary" (CUDA cores) or "tensor".
     unit: Unit
-    # The formula. Its kind is "inferred" where the rate rests on measurements, not on NVIDIA.
+    # The formula. Its kind is "inferred" if the rate per clock comes from public measurements
+    # because NVIDIA has not published it.
     evidence: Evidence
     # The clock in the formula; None for a peak that is known only as published.
     clock_mhz: float | None = None
@@ -99,7 +102,7 @@ def derive_peak(
     """The peak of one product. `Gpu.peak` documents the arguments."""
     unit = unit or _default_unit(gpu, precision)
     key = _rate_key(precision, unit, accumulate)
-    label = f"{precision.upper()} on {unit} cores"
+    label = f"{precision.upper()} on {_UNIT_NAMES[unit]}"
     if key.endswith("_acc16"):
         label += " with FP16 accumulation"
     cap = gpu.capped_tflops_per_sm.get(key)
@@ -111,7 +114,10 @@ def derive_peak(
     if cap is not None:
         # A capped part's figure is published at its rated clock only.
         if clock_mhz != "boost":
-            raise UnknownFigureError(f"{gpu.name} has {label} capped, at no known rate per clock.")
+            raise UnknownFigureError(
+                f"{gpu.name} has a capped rate for {label}, which is published only for its rated "
+                "boost clock."
+            )
         tflops = cap * gpu.require("sm_count") * speedup
         source = Evidence("published", f"{gpu.explain('rates').detail}{factor}")
         return Peak(tflops=tflops, unit=unit, evidence=source)
@@ -160,7 +166,7 @@ def _rate(gpu: "Gpu", key: str) -> float | None:
 
 def _rate_key(precision: str, unit: str, accumulate: str | None) -> str:
     if unit not in ("ordinary", "tensor"):
-        raise InputError(f'Unknown unit {unit!r}. Use "ordinary" or "tensor".')
+        raise InputError(f'Unknown unit {unit!r}. Use "ordinary" for CUDA cores, or "tensor".')
     if unit == "tensor" and precision == "fp32":
         raise UnsupportedPrecisionError('Tensor cores take FP32 input as TF32: ask for "tf32".')
     key = precision if unit == "ordinary" else f"tensor_{precision}"
@@ -172,7 +178,7 @@ def _rate_key(precision: str, unit: str, accumulate: str | None) -> str:
     widened = "fp32" if unit == "tensor" and precision != "fp64" else precision
     if accumulator != ("int32" if precision.startswith("int") else widened):
         raise UnsupportedPrecisionError(
-            f"{precision.upper()} on {unit} cores does not accumulate in {accumulator.upper()}."
+            f"{precision.upper()} on {_UNIT_NAMES[unit]} does not accumulate in {accumulator.upper()}."
         )
     return key
 
@@ -198,6 +204,7 @@ def _clock(gpu: "Gpu", rate: float, clock_mhz: Clock) -> float:
     # The bounds catch a clock given in GHz or kHz.
     if not 10 <= as_number(clock_mhz) <= 1e4:
         raise InputError(
-            f'clock_mhz is "boost", "base" or a clock in MHz from 10 to 10000, not {clock_mhz!r}.'
+            'clock_mhz must be "boost", "base" or a clock in MHz from 10 to 10000, not '
+            f"{clock_mhz!r}."
         )
     return float(clock_mhz)

@@ -48,10 +48,10 @@ _KINDS: dict[str, tuple[CodeKind, ...]] = {
 
 
 class Target(NamedTuple):
-    """What code is compiled for, such as sm_90a."""
+    """A compiler target, such as sm_90a."""
 
     capability: ComputeCapability
-    # "a" ties the code to one capability, and "f" to one family.
+    # "a" for an architecture-specific target, "f" for a family-specific one, or empty.
     suffix: str = ""
 
     def __str__(self) -> str:
@@ -75,7 +75,7 @@ class Target(NamedTuple):
         return capability and cls(capability, text[-1] if text[-1] in "af" else "")
 
     def gencode(self, *, ptx: bool = False) -> str:
-        """The nvcc flag. It has no brackets or spaces, so a shell passes it on as it is."""
+        """Return nvcc's -gencode flag, for SASS or for PTX. It needs no quoting in a shell."""
         return f"-gencode=arch={self.virtual},code={self.virtual if ptx else self}"
 
 
@@ -83,7 +83,7 @@ class ListEntry(NamedTuple):
     """One word of a list, and the code that a build makes for it."""
 
     word: str
-    # This is None for a word that is no target.
+    # This is None for a word that is not a target.
     target: Target | None = None
     kinds: tuple[CodeKind, ...] = ()
 
@@ -100,7 +100,7 @@ def _entry(word: str) -> ListEntry:
     match = _WORD.fullmatch(word)
     if not match:
         return ListEntry(word)
-    # With no prefix or ending, PyTorch's 9.0 is machine code and CMake's 90 is both.
+    # With no prefix or ending, PyTorch's 9.0 means SASS, and CMake's 90 both SASS and PTX.
     bare = _KINDS["sm"] if "." in word else _BOTH
     kinds = _KINDS.get(match["ending"] or match["prefix"], bare)
     return ListEntry(word, Target.parse(match["target"]), kinds)

@@ -48,7 +48,7 @@ def flops_utilisation(
             share_at_fastest += tflops / peak.tflops / _headroom(gpu, peak)
     if share_at_fastest <= 1:
         if gpu.vgpu_profile:
-            _warn_of_lower_limit("MFU", gpu, "peak_tflops")
+            _warn_if_lower_bound("MFU", gpu, "peak_tflops")
         elif gpu.has_nominal_clock and which_peak.get("clock_mhz", "boost") == "boost":
             _warn(
                 f"MFU is approximate: it assumes the rated clock of {gpu.name}, and a laptop can "
@@ -56,14 +56,14 @@ def flops_utilisation(
             )
         return share
     names = list(map(precision_name, parts))
-    cause = "If the work ran in a narrower precision, name that one."
+    cause = "If the work ran in a lower precision, pass that precision."
     if "fp32" in names:
         with suppress(GpuFactsError):
             if gpu.peak("tf32").tflops * BOOST_HEADROOM >= share * gpu.peak("fp32").tflops:
-                cause = 'The matrix products probably ran as TF32: pass "tf32".'
+                cause = 'The matmuls probably ran as TF32: pass "tf32".'
     what = " and ".join(names).upper()
     return _nan_with_warning(
-        f"MFU is NaN: no clock lets {gpu.name} do that much {what} work. {cause}"
+        f"MFU is NaN: {gpu.name} cannot do that much {what} work in that time at any clock. {cause}"
     )
 
 
@@ -74,11 +74,11 @@ def bandwidth_utilisation(
     gbs = _rate_per_gpu(gpu, "bytes", moved_bytes, seconds, gpu_count) / 1e9
     share = gbs / gpu.require("memory_bandwidth_gbs")
     if share <= (_TIMER_ERROR if gpu.segment == "datacenter" else _MEMORY_OVERCLOCK):
-        _warn_of_lower_limit("MBU", gpu, "memory_bandwidth_gbs")
+        _warn_if_lower_bound("MBU", gpu, "memory_bandwidth_gbs")
         return share
     return _nan_with_warning(
-        f"MBU is NaN: the memory of {gpu.name} cannot move that many bytes. Weights count once "
-        "for a whole batch, at the size that they are stored in."
+        f"MBU is NaN: the memory of {gpu.name} cannot move that many bytes in that time. Count "
+        "the weights once for the whole batch, at the size of the dtype that they are stored in."
     )
 
 
@@ -90,7 +90,7 @@ def _rate_per_gpu(
     work, time, count = map(as_number, (amount, seconds, gpu_count))
     if not (0 <= work < math.inf and 0 < time < math.inf and 1 <= count < math.inf):
         raise InputError(
-            f"Utilisation needs {what} of 0 or more, seconds above 0 and gpu_count of 1 or "
+            f"Utilization needs {what} of 0 or more, seconds above 0 and gpu_count of 1 or "
             f"more; got {amount!r}, {seconds!r} and {gpu_count!r}."
         )
     return work / time / count
@@ -106,9 +106,9 @@ def _headroom(gpu: "Gpu", peak: Peak) -> float:
     return max(rated * BOOST_HEADROOM, _COMMON_BOOST_MHZ) / used
 
 
-def _warn_of_lower_limit(what: str, gpu: "Gpu", peak: str) -> None:
+def _warn_if_lower_bound(what: str, gpu: "Gpu", peak: str) -> None:
     if why := gpu.upper_limits.get(peak):
-        _warn(f"{what} is a lower limit, since {gpu.name} may not reach its peak: {why}.")
+        _warn(f"{what} is a lower bound, since {gpu.name} may not reach its peak: {why}.")
 
 
 def _nan_with_warning(message: str) -> float:
@@ -117,7 +117,8 @@ def _nan_with_warning(message: str) -> float:
 
 
 def _warn(message: str) -> None:
-    # The text holds no figure and names the caller's line, so Python shows it once in a loop.
+    # Python shows a warning once for each text and line. So the text has no figure in it, and the
+    # warning points at the caller's line, which keeps a training loop from repeating it.
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1

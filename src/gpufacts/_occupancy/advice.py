@@ -40,7 +40,7 @@ def advise(
     target_occupancy: float | None = None,
     grid_blocks: int | None = None,
 ) -> LaunchAdvice:
-    """The budget is for the target, or else for the blocks that fit now."""
+    """Work out the advice. The budget is for the target, or else for the blocks that fit now."""
     if target_occupancy:
         # The rounding keeps 2/3 of 48 warps from coming out above 32.
         warps = round(target_occupancy * current.max_warps_per_sm, 6)
@@ -48,12 +48,12 @@ def advise(
     size = current.kernel.cluster_size
     if grid_blocks and grid_blocks % size:
         raise InputError(
-            f"CUDA refuses a grid of {grid_blocks:,} blocks in clusters of {size}. Round the grid "
-            f"up to {round_up(grid_blocks, size):,}."
+            f"A grid of {grid_blocks:,} blocks is not a multiple of the cluster size, {size}, so "
+            f"CUDA rejects it. Round the grid up to {round_up(grid_blocks, size):,}."
         )
     notes, waves, clusters, spare = [], None, None, None
     if current.blocks_per_sm:
-        most = _most(current, "shared_memory", current.blocks_per_sm)
+        most = _largest_use(current, "shared_memory", current.blocks_per_sm)
         if most is not None and not current.is_upper_bound:
             spare = most - current.kernel.shared_bytes
         clusters = resident_clusters(current, grid_blocks) if size > 1 else None
@@ -61,7 +61,7 @@ def advise(
             per_wave = _blocks_per_wave(current, clusters) if grid_blocks or clusters else None
             waves = _waves(grid_blocks, per_wave) if grid_blocks and per_wave else None
         except UnknownFigureError as error:
-            notes.append(f"Waves need the SM count of one product. {error}")
+            notes.append(f"Waves cannot be counted without the SM count. {error}")
     if current.is_upper_bound:
         notes.append(why_upper_bound(current))
     if idle := -current.kernel.threads % WARP_SIZE:
@@ -83,12 +83,13 @@ def advise(
 def why_upper_bound(current: Occupancy) -> str:
     if "shared_bytes" in current.kernel.unknown:
         return (
-            "The log stops with no line break, where static shared memory may have been cut off, "
-            "so the last kernel's figures are upper bounds. Pass the whole log."
+            "The log ends in the middle of a line, so the last kernel's static shared memory may "
+            "have been cut off, and its figures are upper bounds. Pass the whole log."
         )
     return (
-        "The log gives no barrier count, and barriers could allow fewer blocks, so these are upper "
-        "bounds. Pass --barriers (__syncthreads() alone is 1), or the log of a recent nvcc."
+        "The log does not give the barrier count, and barriers could lower the blocks per SM, so "
+        "these are upper bounds. Pass --barriers N (1 if the kernel uses only __syncthreads), or "
+        "the log of a recent nvcc."
     )
 
 
@@ -104,7 +105,7 @@ def best_block_sizes(current: Occupancy) -> tuple[Occupancy, ...]:
 
 
 def with_best_block_size(current: Occupancy) -> Occupancy:
-    """At the best block size that is nearest to a usual one. A sure figure beats a bound."""
+    """Refit at the best block size that is nearest to 256. An exact result beats a bound."""
     best = min(
         best_block_sizes(current),
         key=lambda result: (result.is_upper_bound, abs(result.kernel.threads - _USUAL_THREADS)),
@@ -121,7 +122,7 @@ def _changes(current: Occupancy) -> tuple[LaunchChange, ...]:
     together, result = {}, current
     for resource, field in _FIELD_OF_RESOURCE.items():
         if not _allows(result, resource, wanted):
-            most = _most(result, resource, wanted)
+            most = _largest_use(result, resource, wanted)
             if most is None:
                 return ()
             together[field] = most
@@ -147,20 +148,24 @@ def _budget(current: Occupancy, blocks: int) -> Budget:
         reason = f"a block has at most {current.gpu.max_threads_per_block} threads"
     elif not _allows(current, "warps", blocks):
         reason = (
-            f"an SM holds {current.max_warps_per_sm} warps, not {blocks * current.warps_per_block}"
+            f"that takes {blocks * current.warps_per_block} warps, and an SM holds "
+            f"{current.max_warps_per_sm}"
         )
     elif not _allows(current, "blocks", blocks):
-        reason = f"an SM holds {by_resource['blocks']} blocks"
+        reason = f"an SM holds at most {by_resource['blocks']} blocks"
     elif not _allows(current, "barriers", blocks):
-        reason = f"its {current.kernel.barriers} barriers allow {by_resource['barriers']}"
-    elif (shared_bytes := _most(current, "shared_memory", blocks)) is None:
+        reason = (
+            f"with {current.kernel.barriers} barriers per block, an SM holds only "
+            f"{by_resource['barriers']}"
+        )
+    elif (shared_bytes := _largest_use(current, "shared_memory", blocks)) is None:
         reason = "the carve-out is too small for the shared memory that the driver reserves"
     if reason:
         return Budget(threads=threads, blocks_per_sm=blocks, reason=reason)
     return Budget(
         threads=threads,
         blocks_per_sm=blocks,
-        registers=_most(current, "registers", blocks),
+        registers=_largest_use(current, "registers", blocks),
         shared_bytes=shared_bytes,
     )
 
@@ -170,7 +175,7 @@ def _allows(result: Occupancy, resource: str, blocks: int) -> bool:
     return allowed is None or allowed >= blocks
 
 
-def _most(current: Occupancy, resource: str, blocks: int) -> int | None:
+def _largest_use(current: Occupancy, resource: str, blocks: int) -> int | None:
     """The most of a resource that a block can use while that resource allows `blocks`."""
     values = {
         "warps": range(WARP_SIZE, current.gpu.require("max_threads_per_block") + 1, WARP_SIZE),

@@ -49,8 +49,9 @@ def parse_bytes(size: int | str) -> int:
     exact = number * 1024**power
     if exact % 1:
         raise InputError(
-            f"{size!r} is {exact:,.0f} B if a K is 1024 B, and {number * 1000**power:,.0f} B if it "
-            "is 1000 B, as in Nsight Compute's Kbyte. Give the bytes, or a size such as 48K."
+            f"{size!r} is ambiguous: it is {exact:,.0f} B if K means 1024, and "
+            f"{number * 1000**power:,.0f} B if K means 1000, as in Nsight Compute's Kbyte. Give "
+            "the size in bytes, or a whole size such as 48K."
         )
     return int(exact)
 
@@ -62,8 +63,9 @@ def whole_number(value: Any, what: str, *, least: int, most: int = _LARGEST) -> 
         number = int(value) if isinstance(value, float) and value.is_integer() else least - 1
     if least <= number <= most:
         return number
-    upper = f" to {most:,}" if most != _LARGEST or number > most else " up"
-    raise InputError(f"Give {what} as a whole number from {least}{upper}, not {value!r}.")
+    has_most = most != _LARGEST or number > most
+    allowed = f"from {least} to {most:,}" if has_most else f"of {least} or more"
+    raise InputError(f"Give {what} as a whole number {allowed}, not {value!r}.")
 
 
 def occupancy(
@@ -77,12 +79,32 @@ def occupancy(
     carveout_percent: int | None = None,
     cluster_size: int = 1,
 ) -> Occupancy:
-    """The blocks that one SM holds. A launch that cannot run gives 0, and a `reason`.
+    """Calculate a kernel's theoretical occupancy: how many of its blocks one SM holds at once.
 
-    `threads=None` picks the best block size. A block's shared memory is `shared_bytes` plus
-    `static_shared_bytes`, each a number or text such as "48K"; the opt-in for large sizes is taken
-    as made, and `needs_opt_in` says when it must be. Without `registers`, only a launch that
-    cannot run has an answer. A family, such as "Ampere", has one only where its members agree.
+    A launch that cannot run gives 0 blocks and a `reason`. The result assumes that the kernel opts
+    in to large shared memory where it has to, and `needs_opt_in` says whether it does.
+
+    Args:
+        gpu: Anything that `find_gpus` takes, such as "H100 SXM" or "sm_90".
+        threads: Threads per block. None picks the block size with the highest occupancy.
+        registers: Registers per thread. It can be left out only to learn that a launch cannot run.
+        shared_bytes: Dynamic shared memory per block, in bytes or as text such as "48K".
+        static_shared_bytes: Static shared memory per block, which is added to `shared_bytes`.
+        barriers: The named barriers that a block uses. `__syncthreads()` alone is 1.
+        carveout_percent: The kernel's cudaFuncAttributePreferredSharedMemoryCarveout, if any.
+        cluster_size: The blocks in each thread block cluster.
+
+    Raises:
+        InputError: An argument is not valid, or `registers` is missing for a launch that can run.
+        AmbiguousGpuError: `gpu` covers several GPUs, as "Ampere" does, and their answers differ.
+        UnknownFigureError: A hardware limit of this GPU is unknown.
+        UnknownGpuError: The name matches no GPU.
+
+    Example:
+        >>> import gpufacts
+        >>> result = gpufacts.occupancy("sm_90", threads=256, registers=72, shared_bytes="16K")
+        >>> result.blocks_per_sm, result.occupancy, result.limited_by
+        (3, 0.375, ('registers',))
     """
     if carveout_percent is not None:
         carveout_percent = whole_number(carveout_percent, "the carve-out", least=0, most=100)
@@ -100,24 +122,41 @@ def occupancy(
     if registers is None and (fits := [result for result in results if result.blocks_per_sm]):
         opt_in = fits[0].needs_opt_in or needs_cluster_opt_in(fits[0])
         raise InputError(
-            f"The launch can run on {fits[0].gpu.name}{', with the opt-in,' if opt_in else ''} if "
-            "its registers fit, and they decide its occupancy. Give them (--registers), or the "
-            "log of nvcc --resource-usage."
+            "Occupancy depends on registers per thread. Pass --registers N, or the log of nvcc "
+            "--resource-usage. The launch is within the other limits of "
+            f"{fits[0].gpu.name}{', with the opt-in' if opt_in else ''}."
         )
     if threads is None:
         results = [with_best_block_size(result) for result in results]
     if len(results) > 1 and len({(r.blocks_per_sm, r.occupancy) for r in results}) > 1:
         listing = "; ".join(f"{result.gpu.name} holds {result.blocks_per_sm}" for result in results)
         raise AmbiguousGpuError(
-            f"The blocks per SM or the occupancy differ: {listing}. Name one GPU, or use "
-            "compare_occupancy.",
+            f"The occupancy differs between these GPUs. In blocks per SM, {listing}. Name one "
+            "GPU, or use compare_occupancy.",
             tuple(result.gpu.name for result in results),
         )
     return results[0]
 
 
 def compare_occupancy(gpu: GpuSpecs, **launch: Any) -> OccupancyTable:
-    """One launch on each kind of GPU that `gpu` stands for. The keywords are `occupancy`'s."""
+    """Calculate the occupancy of one launch on several GPUs, with a row for each kind.
+
+    A GPU that has no answer is left out, and the table's `notes` say why.
+
+    Args:
+        gpu: Anything that `find_gpus` takes, such as a list of names or "Ampere".
+        **launch: The keyword arguments of `occupancy`.
+
+    Raises:
+        GpuFactsError: A GPU cannot be found, or none has an answer. `occupancy` lists the
+            subclasses.
+
+    Example:
+        >>> import gpufacts
+        >>> table = gpufacts.compare_occupancy(["T4", "A100"], threads=256, registers=32)
+        >>> [row.occupancy.blocks_per_sm for row in table.kernels]
+        [4, 8]
+    """
     rows, notes = [], []
     for kind in kinds_of_gpu(gpu):
         try:
@@ -156,17 +195,34 @@ def launch_advice(
     target_occupancy: float | None = None,
     grid_blocks: int | None = None,
 ) -> LaunchAdvice | OccupancyTable:
-    """Changes that gain a block, the best block sizes, a target's budget and a grid's waves.
+    """Suggest how to raise a launch's occupancy, and work out its launch bounds and waves.
 
-    The target is blocks per SM, or an occupancy above 0 and up to 1. Given a table, it returns one
-    that shows this advice for each kernel.
+    Args:
+        result: The result of `occupancy`. For a table, the return value is a table that shows the
+            advice for each kernel.
+        target_blocks: The blocks per SM to give a register and shared memory budget for. The
+            default is the number that fit now.
+        target_occupancy: The same target as an occupancy, above 0 and at most 1.
+        grid_blocks: The blocks in the grid, to count its waves.
+
+    Raises:
+        InputError: Both targets were given, a number is out of range, or the grid is not a multiple
+            of the cluster size.
+
+    Example:
+        >>> import gpufacts
+        >>> result = gpufacts.occupancy("sm_90", threads=256, registers=72)
+        >>> advice = gpufacts.launch_advice(result, target_occupancy=0.5)
+        >>> advice.changes[0].at_most, advice.budget.launch_bounds
+        ({'registers': 64}, '__launch_bounds__(256, 4)')
     """
     if target_occupancy is not None:
         if target_blocks is not None:
             raise InputError("Give target_blocks or target_occupancy, not both.")
         if not 0 < target_occupancy <= 1:
             raise InputError(
-                f"A target occupancy is above 0 and at most 1 (100%), not {target_occupancy:g}."
+                "The target occupancy must be above 0% and at most 100%, not "
+                f"{target_occupancy * 100:g}%."
             )
     if target_blocks is not None:
         target_blocks = whole_number(target_blocks, "the target's blocks per SM", least=1)
@@ -186,7 +242,7 @@ def launch_advice(
 
 
 def kinds_of_gpu(spec: GpuSpecs) -> list[Gpu]:
-    """One GPU of each kind, with a family of several compute capabilities taken apart."""
+    """Return one GPU of each kind. A family is split into its compute capabilities."""
     if isinstance(spec, Gpu) and spec.compute_capability:
         return [spec]
     kinds: dict[object, Gpu] = {}

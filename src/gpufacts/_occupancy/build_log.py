@@ -36,13 +36,37 @@ def log_occupancy(
     cluster_size: int = 1,
     kernel: str = "",
 ) -> OccupancyTable:
-    """The occupancy of each kernel whose name contains `kernel`, in a build log.
+    """Calculate the occupancy of every kernel in a compiler's log.
 
-    The log is the output of `ptxas -v`, nvlink or `cuobjdump -res-usage`; "-" is standard input.
-    With no `gpu`, each kernel is taken on the architecture that it was compiled for. With no
-    `threads`, each gets its best block size. `shared_bytes` is the dynamic shared memory, and
-    `barriers` counts only where the log gives none. With neither, a result that barriers could
-    lower has `is_upper_bound` set.
+    Args:
+        log: A file with the output of `nvcc --resource-usage`, `ptxas -v`, nvlink or `cuobjdump
+            -res-usage`. "-" is standard input.
+        gpu: Anything that `find_gpus` takes. With None, each kernel is calculated for the
+            architecture that it was compiled for.
+        threads: Threads per block. None picks each kernel's best block size.
+        shared_bytes: Dynamic shared memory per block, in bytes or as text such as "48K". The log
+            gives the static part.
+        barriers: The named barriers that a block uses, for a log that does not say. Without it, a
+            result that barriers could lower has `is_upper_bound` set.
+        carveout_percent: The kernel's cudaFuncAttributePreferredSharedMemoryCarveout, if any.
+        cluster_size: The blocks in each thread block cluster.
+        kernel: Keep only the kernel with this name, or else those whose name contains it.
+
+    Raises:
+        InputError: The log cannot be read, or has no kernel that matches `kernel` and `gpu`.
+        UnknownGpuError: The name matches no GPU.
+
+    Example:
+        >>> import pathlib, tempfile, gpufacts
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     log = pathlib.Path(folder, "build.log")
+        ...     _ = log.write_text(
+        ...         "ptxas info : Compiling entry function 'scale' for 'sm_80'\\n"
+        ...         "ptxas info : Used 72 registers, used 1 barriers\\n"
+        ...     )
+        ...     table = gpufacts.log_occupancy(log, threads=256)
+        >>> [(row.name, row.occupancy.blocks_per_sm) for row in table.kernels]
+        [('scale', 3)]
     """
     source = "Standard input" if log == "-" else str(log)
     parsed = parse_build_log(read_text(log, limit_mb=_LIMIT_MB), source)
@@ -50,7 +74,9 @@ def log_occupancy(
     entries = _matching(parsed.kernels, names, kernel)
     notes = list(parsed.notes)
     if gpu is None and any(entry.target is None for entry in entries):
-        raise InputError(f"{source} does not say what it was compiled for. Name the GPU too.")
+        raise InputError(
+            f"{source} does not say which architecture it was compiled for. Name the GPU too."
+        )
     gpu_for_target = cache(find_gpu)
 
     def occupancy_of(entry: CompiledKernel, device: Gpu) -> Occupancy:
@@ -111,7 +137,9 @@ def _matching(
         entry for entry in entries if any(wanted.lower() in s.lower() for s in spellings(entry))
     ]
     if not matches:
-        raise InputError(f"No kernel's name contains {wanted!r}. Leave it out to list them all.")
+        raise InputError(
+            f"No kernel's name contains {wanted!r}. Leave out --kernel to list them all."
+        )
     return matches
 
 
@@ -131,8 +159,8 @@ def _builds_for(
     if not ranked:
         targets = ", ".join(dict.fromkeys(str(entry.target) for entry in entries))
         notes.append(
-            f"The log has figures for {targets}, whose machine code does not run on {gpu}. "
-            f"Compile with -arch={capability.sm}, or name no GPU."
+            f"The log has figures for {targets}, whose SASS does not run on {gpu}. Compile with "
+            f"-arch={capability.sm}, or leave out the GPU to use the log's own targets."
         )
     elif missing := {entry.name for entry in entries} - newest.keys():
         notes.append(f"Left out {len(missing):,} of the kernels: not compiled for {gpu}.")

@@ -32,8 +32,8 @@ def cluster_refusal(gpu: Gpu, size: int) -> str | None:
     if opt_in is None:
         known = f" Sizes up to {portable} are portable." if portable else ""
         raise UnknownFigureError(
-            f"No source gives the largest cluster of {architecture.compute_capability.sm}.{known} "
-            "On the GPU, cudaOccupancyMaxPotentialClusterSize gives it."
+            f"The largest cluster size of {architecture.compute_capability.sm} is unknown.{known} "
+            "On the GPU itself, cudaOccupancyMaxPotentialClusterSize gives it."
         )
     if size > opt_in:
         return f"A cluster has at most {opt_in} blocks, even with the opt-in, not {size}."
@@ -97,7 +97,7 @@ _read_limits = attrgetter(*_Limits._fields)
 def fit(gpu: Gpu, kernel: BlockResources) -> Occupancy:
     """The occupancy of a kernel whose figures are whole numbers, with at least one thread."""
     limits = _limits_of(gpu)
-    # A GPU that is newer than the table is taken to round as the newest in it does.
+    # For a GPU that is newer than the table, assume the allocation units of the newest one in it.
     rules: Any = gpu.architecture or architectures()[-1]
     warps = (kernel.threads + WARP_SIZE - 1) // WARP_SIZE
     warp_registers = round_up((kernel.registers or 0) * WARP_SIZE, rules.registers_per_allocation)
@@ -176,7 +176,8 @@ def _limits_of(gpu: Gpu) -> _Limits:
     capability = gpu.compute_capability or gpu.require("compute_capability")
     if capability < _FIRST_MODELLED:
         raise UnknownFigureError(
-            f"Occupancy is modelled from compute capability 3.0 on; {gpu.name} has {capability}."
+            f"gpufacts calculates occupancy for compute capability 3.0 and later, and {gpu.name} "
+            f"has {capability}."
         )
     values = _read_limits(gpu)
     # `require` says why a figure is missing, or finds the one that a family agrees on.
@@ -207,7 +208,7 @@ def _refusals(
         yield "shared_memory", f"{limit}, not {kernel.shared_bytes:,}."
     elif (static := kernel.static_shared_bytes) > default:
         limit = f"A block has at most {default:,} B of static shared memory, not {static:,}"
-        yield "shared_memory", f"{limit}; only dynamic shared memory can go further."
+        yield "shared_memory", f"{limit}; only dynamic shared memory can exceed that."
 
     if kernel.barriers > (most := MAX_BARRIERS_PER_BLOCK):
         yield "barriers", f"A block has at most {most} barriers, not {kernel.barriers}."

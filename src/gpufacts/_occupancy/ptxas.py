@@ -46,11 +46,11 @@ _BARRIERS = re.compile(r"(\d+) *barriers")
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CompiledKernel:
-    """What the compiler says that one kernel uses on one target. None is what it does not say."""
+    """The resources that one kernel uses on one target. A field is None if the log lacks it."""
 
     # The symbol, as the log has it.
     name: str
-    # Such as sm_90a.
+    # The target that it was compiled for, such as sm_90a.
     target: str | None
     # Registers per thread.
     registers: int
@@ -78,9 +78,9 @@ def parse_build_log(text: str, source: str) -> BuildLog:
     notes = []
     if mixed_count:
         notes.append(
-            f"Left out {mixed_count:,} of the kernels: names and figures cannot be paired. Either "
-            "a line is missing, or a parallel build has mixed them. Build with one job, or with "
-            "make --output-sync."
+            f"Left out {mixed_count:,} of the kernels: their names cannot be paired with their "
+            "figures. Either a line is missing, or a parallel build interleaved its output. "
+            "Build with one job, or with make --output-sync."
         )
     if incomplete := cut_count + cut_in_dump:
         notes.append(
@@ -89,7 +89,9 @@ def parse_build_log(text: str, source: str) -> BuildLog:
         )
     if not (compiled or dumped):
         how = "Compile with nvcc --resource-usage, and keep standard error too (2>&1)."
-        raise InputError(f"{source} gives no kernel's registers. {notes[0] if notes else how}")
+        raise InputError(
+            f"{source} has no register count for any kernel. {notes[0] if notes else how}"
+        )
     return BuildLog(kernels=(*compiled, *dumped), notes=tuple(notes))
 
 

@@ -14,10 +14,10 @@ _UNEVEN_GPCS = "cards of one product divide their SMs among GPCs differently"
 
 
 class BlockResources(NamedTuple):
-    """What one block of a kernel asks for."""
+    """The resources that one block of a kernel uses."""
 
     threads: int
-    # Registers per thread. None only where the launch cannot run whatever they are.
+    # Registers per thread. None only if the launch cannot run with any number of registers.
     registers: int | None
     # Static and dynamic shared memory together.
     shared_bytes: int = 0
@@ -29,13 +29,14 @@ class BlockResources(NamedTuple):
     carveout_percent: int | None = None
     # The blocks in each thread block cluster.
     cluster_size: int = 1
-    # What a build log leaves open, "barriers" or "shared_bytes". The kernel may use more of these.
+    # The fields that a build log did not give: "barriers" or "shared_bytes". The kernel may use
+    # more of these than is shown.
     unknown: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Occupancy(Result):
-    """The blocks of one kernel that an SM holds at once. With none, `reason` says why."""
+    """A kernel's theoretical occupancy. If no block fits on an SM, `reason` says why."""
 
     _views = views_in(
         "gpufacts._occupancy.views",
@@ -45,7 +46,7 @@ class Occupancy(Result):
     )
 
     gpu: Gpu
-    # What one block asks for.
+    # The resources that one block uses.
     kernel: BlockResources
     blocks_per_sm: int
     # The blocks that each resource alone would allow; None where it sets no limit.
@@ -77,12 +78,12 @@ class Occupancy(Result):
 
     @property
     def occupancy(self) -> float:
-        """Resident warps over the most that an SM holds: 0 to 1."""
+        """Resident warps as a fraction of the most that an SM holds, from 0 to 1."""
         return self.warps_per_sm / self.max_warps_per_sm
 
     @property
     def limited_by(self) -> tuple[str, ...]:
-        """Those of warps, registers, shared_memory, barriers and blocks that allow no more."""
+        """The limiting resources, among warps, registers, shared_memory, barriers and blocks."""
         by_resource = self.blocks_by_resource.items()
         return tuple(name for name, blocks in by_resource if blocks == self.blocks_per_sm)
 
@@ -109,17 +110,17 @@ class Occupancy(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchChange:
-    """Upper bounds on a block's resources, to be met together, and the occupancy they give."""
+    """A change that fits one more block per SM, and the occupancy that it gives."""
 
-    # Keyed by the fields of `BlockResources`.
+    # The most that a block may use, by field of `BlockResources`. All of these must hold.
     at_most: dict[str, int]
-    # The occupancy at those bounds.
+    # The occupancy after the change.
     result: Occupancy
 
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """The most that a block may use for `blocks_per_sm` to fit; `reason` if none would do."""
+    """The registers and shared memory that a block may use if `blocks_per_sm` are to fit."""
 
     threads: int
     blocks_per_sm: int
@@ -127,6 +128,7 @@ class Budget:
     registers: int | None = None
     # Static and dynamic shared memory per block.
     shared_bytes: int | None = None
+    # Why that many blocks can never fit; None if they can.
     reason: str | None = None
 
     @property
@@ -137,11 +139,11 @@ class Budget:
 
 @dataclass(frozen=True, kw_only=True)
 class Waves:
-    """A grid, run in rounds of as many blocks as the whole GPU holds."""
+    """How a grid divides into waves. A wave is as many blocks as the whole GPU holds at once."""
 
     grid_blocks: int
     blocks_per_wave: int
-    # The grid over the blocks per wave, as Nsight Compute gives it.
+    # The grid size divided by the blocks per wave, as in Nsight Compute's Waves Per SM.
     waves: float
     full_waves: int
     # The blocks of the last, partial wave.
@@ -165,7 +167,7 @@ class Clusters:
     # The two ends of the range of clusters that the whole GPU holds.
     fewest_resident: int | None = None
     most_resident: int | None = None
-    # The rounds that the grid takes, the last one counted even if it is partial.
+    # The two ends of the range of waves that the grid takes, counting a partial wave as one.
     fewest_waves: int | None = None
     most_waves: int | None = None
 
@@ -176,22 +178,22 @@ class Clusters:
 
     @property
     def waves(self) -> Estimate | None:
-        """The rounds that the grid takes."""
+        """The waves that the grid takes."""
         return between(self.fewest_waves, self.most_waves, _UNEVEN_GPCS)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class LaunchAdvice(Result):
-    """An occupancy, with what would raise it and what it leaves to spare."""
+    """An occupancy, with the changes that would raise it, its launch bounds and its waves."""
 
     _views = Occupancy._views
 
     occupancy: Occupancy
-    # Alternatives, each the smallest of its kind that gains a block.
+    # Alternative ways to fit one more block per SM, each as small a change as possible.
     changes: tuple[LaunchChange, ...]
     # The block sizes that keep the most threads resident, smallest first.
     best_block_sizes: tuple[Occupancy, ...]
-    # What a block could take besides, with no block lost.
+    # How much more shared memory a block could use without lowering the occupancy.
     spare_shared_bytes: int | None
     # What a block may use for the target, or else for the blocks that fit now.
     budget: Budget
@@ -230,7 +232,7 @@ class OccupancyTable(Result):
     kernels: tuple[KernelOccupancy, ...]
     # Which kernels or GPUs were left out, and why.
     notes: tuple[str, ...] = ()
-    # A whole report is printed for each kernel, in place of a row.
+    # Whether each kernel is printed as a full report instead of a row.
     detailed: bool = field(default=False, compare=False)
     # The log's path, or None.
     source: str | None = field(default=None, compare=False)

@@ -29,9 +29,10 @@ class TorchDevice(Protocol):
     def type(self) -> str: ...
 
 
-# A name, PCI ID, generation, compiler target or list of them; a local index or UUID; a saved
-# machine, FILE#2 or a folder of them; a Gpu or a Machine; a compute capability such as (9, 0);
-# PyTorch's device or its properties. None is this machine.
+# Any way of naming a GPU: a name, PCI ID, generation, compiler target or list of targets; a local
+# device index or UUID; a snapshot or saved nvidia-smi output, FILE#2 for one of its GPUs, or a
+# folder of such files; a Gpu or a Machine; a compute capability such as (9, 0); a torch.device or
+# PyTorch's device properties. None means this machine's GPUs.
 GpuSpec = (
     Gpu
     | Machine
@@ -87,20 +88,53 @@ def files_read(named: Iterable[NamedGpu]) -> tuple[str, ...]:
 
 
 def local_problems(named: Iterable[NamedGpu]) -> list[str]:
-    """What is wrong here, if this machine was meant: its GPUs may be known from the bus alone."""
+    """Return this machine's problems, if it was named. Its GPUs may be known by PCI ID alone."""
     here = next((entry.machine for entry in named if entry.local), None)
     return [str(problem) for problem in here.problems] if here else []
 
 
 def find_gpus(gpu: GpuSpecs = None) -> tuple[Gpu, ...]:
-    """Every GPU that `gpu` stands for, from the catalogue, a saved machine or this one."""
+    """Return every GPU that an argument names, from the catalogue, a saved machine or this one.
+
+    Args:
+        gpu: Anything that `find_gpu` takes, a folder of snapshots, or a list of these. None means
+            all of this machine's GPUs.
+
+    Raises:
+        UnknownGpuError: A name, device index or UUID matches no GPU.
+        NoGpuError: A local GPU was asked for, and this machine has no usable one.
+        InputError: A file cannot be read or has no GPU in it, or the list is empty.
+
+    Example:
+        >>> import gpufacts
+        >>> [gpu.sm_count for gpu in gpufacts.find_gpus(["T4", "L4"])]
+        [40, 58]
+    """
     return tuple(named.gpu for named in named_gpus(gpu))
 
 
 def find_gpu(gpu: GpuSpec = None) -> Gpu:
-    """The one GPU that `gpu` stands for; of several that are all alike, the first.
+    """Return the one GPU that an argument names. Of several identical GPUs, return the first.
 
-    Unlike `lookup`, which knows only the catalogue, it also takes a device or a saved machine.
+    Unlike `lookup`, which reads only the catalogue, this also takes a local device or a saved
+    machine.
+
+    Args:
+        gpu: Anything that `lookup` takes; a local device index, UUID or `torch.device`; or a
+            snapshot or saved nvidia-smi output, with "FILE#2" for its GPU 2. None means this
+            machine's GPU.
+
+    Raises:
+        AmbiguousGpuError: The argument covers GPUs of different kinds.
+        UnknownGpuError: The name, device index or UUID matches no GPU.
+        NoGpuError: A local GPU was asked for, and this machine has no usable one.
+        InputError: The file cannot be read or has no GPU in it.
+
+    Example:
+        >>> import gpufacts
+        >>> gpufacts.find_gpu("examples/fleet/example1.json#0").sm_count
+        132
+        >>> gpu = gpufacts.find_gpu(0)  # doctest: +SKIP
     """
     named = named_gpus(gpu)
     gpus = [entry.gpu for entry in named]
@@ -111,14 +145,14 @@ def find_gpu(gpu: GpuSpec = None) -> Gpu:
     if first.local:
         message = "This machine has GPUs of several kinds. Choose one by its index"
     elif first.file and first.file == named[-1].file:
-        message = f"{first.file} has GPUs of several kinds. Choose one by {first.file}#INDEX"
+        message = f"{first.file} has GPUs of several kinds. Choose one with {first.file}#INDEX"
     else:
         raise AmbiguousGpuError(f"Several GPUs were named. Choose one: {'; '.join(names)}.", names)
     raise AmbiguousGpuError(f"{message}: {_listing(gpus)}.", names)
 
 
 def is_capability(spec: object) -> TypeGuard[tuple[int, int]]:
-    """A tuple such as (9, 0) is a compute capability, and any list or (0, 1) is device indexes."""
+    """Whether `spec` is a compute capability such as (9, 0). A list, or (0, 1), is indexes."""
     if not is_pair(spec):
         return False
     major, minor = spec
@@ -146,7 +180,8 @@ def _read_spec(spec: GpuSpec | bytes) -> list[NamedGpu]:
         return targets
     if re.fullmatch(r"[5-9]\d", text):
         raise InputError(
-            f"No compute capability is {text[0]}.{text[1]}. For a device, write cuda:{text}."
+            f"There is no compute capability {text[0]}.{text[1]}. If you mean the device with "
+            f"that index, write cuda:{text}."
         )
     if _DEVICE.fullmatch(text.strip()):
         return _local_gpus(text.strip())
@@ -259,7 +294,8 @@ def _pick(gpus: Sequence[Gpu], device: str, where: str) -> Gpu:
     else:
         matches = [gpu for gpu in gpus if (gpu.uuid or "").lower().startswith(device.lower())]
     if len(matches) != 1:
-        raise UnknownGpuError(f"No one GPU of {where} is {device}. It has {_listing(gpus)}.")
+        count = "more than one GPU" if matches else "no GPU"
+        raise UnknownGpuError(f"{device} matches {count} in {where}. It has {_listing(gpus)}.")
     return matches[0]
 
 

@@ -36,9 +36,25 @@ class GpuInfo(Result):
 
 
 def info(gpu: GpuSpecs = None, *, everything: bool = False, explain: bool = False) -> GpuInfo:
-    """The facts and peaks of a GPU, or of several side by side. None is this machine's GPUs.
+    """Report a GPU's specifications and theoretical peaks, or compare several GPUs side by side.
 
-    `everything` adds every limit, attribute and peak, and `explain` each figure's source.
+    Args:
+        gpu: Anything that `find_gpus` takes. None means this machine's GPUs.
+        everything: Also show every hardware limit, device attribute and peak.
+        explain: Also show each figure's source or formula.
+
+    Raises:
+        UnknownGpuError: A name, device index or UUID matches no GPU.
+        NoGpuError: A local GPU was asked for, and this machine has no usable one.
+        InputError: A file cannot be read or has no GPU in it.
+
+    Example:
+        >>> import gpufacts
+        >>> report = gpufacts.info("H100 SXM")
+        >>> str(report).splitlines()[0]
+        'NVIDIA H100 80GB HBM3 (SXM5)'
+        >>> report.to_dict()["gpus"][0]["sm_count"]
+        132
     """
     named = named_gpus(gpu)
     machines = {id(entry.machine): entry.machine for entry in named if entry.machine}

@@ -18,22 +18,35 @@ _ENTRY_FIELDS = tuple(field.name for field in dataclasses.fields(PciEntry))
 
 
 def identify_pci(id: str | int) -> PciDevice:
-    """The chip, generation and capability of an ID such as "10de:2330", 0x2330 or 0x233010DE.
+    """Identify an NVIDIA PCI device by its ID: its chip, generation and compute capability.
 
-    A function that is not a GPU has `is_gpu` false. An unlisted ID, or another vendor's, raises
-    UnknownGpuError; text that is no PCI ID raises InputError.
+    This needs no driver. For a device that is not a GPU, such as an NVSwitch, `is_gpu` is False.
+
+    Args:
+        id: An ID such as "10de:2330", 0x2330 or 0x233010DE, a Windows hardware ID, or one device's
+            output of `lspci -nn`.
+
+    Raises:
+        UnknownGpuError: The ID is not in the table, or belongs to another vendor.
+        InputError: The text is not a PCI ID.
+
+    Example:
+        >>> import gpufacts
+        >>> device = gpufacts.identify_pci("10de:2330")
+        >>> device.chip, str(device.compute_capability), device.product
+        ('GH100', '9.0', 'NVIDIA H100 80GB HBM3')
     """
     text = f"{id:#010x}" if isinstance(id, int) and not isinstance(id, bool) else str(id)
     if parsed := parse_pci_id(text, bare=True):
         return device_with_id(parsed)
     raise InputError(
-        f"{shorten(text, 80)!r} is not a PCI ID. Write one as 10de:2330, 0x2330 or 0x233010DE, "
-        "or give a line of `lspci -nn`. For a name, use `gpufacts info` or gpufacts.lookup."
+        f"{shorten(text, 80)!r} is not a PCI ID. Write one as 10de:2330, 0x2330 or 0x233010DE, or "
+        "give a line of `lspci -nn`. To look up a GPU by name, use `gpufacts info`."
     )
 
 
 def device_with_id(id: PciId) -> PciDevice:
-    """Raises for an ID that neither the table nor the user's own catalogue file has."""
+    """Identify an ID. Raises if neither the table nor the user's own catalogue file has it."""
     try:
         gpu = lookup(id.with_subsystem)
     except UnknownGpuError:
@@ -57,9 +70,22 @@ def device_of(entry: PciEntry, **changes: Any) -> PciDevice:
 
 
 def list_pci(*ids: str | int, everything: bool = False) -> PciListing:
-    """The devices with these IDs; with none, the NVIDIA devices on this machine's PCI bus.
+    """Identify several PCI IDs, or list the NVIDIA devices on this machine's PCI bus.
 
-    `everything` gives every ID in the table, with the driver's names but with no `product`.
+    Args:
+        *ids: IDs in any form that `identify_pci` takes. With none, this machine's bus is read.
+        everything: List every ID in the table instead. These entries have the driver's `names`, but
+            no `product`.
+
+    Raises:
+        UnknownGpuError: One of `ids` is not in the table, or belongs to another vendor.
+        InputError: One of `ids` is not a PCI ID, or `ids` were passed with `everything`.
+        NoGpuError: No ID was given, and this system has no /sys/bus/pci.
+
+    Example:
+        >>> import gpufacts
+        >>> [device.chip for device in gpufacts.list_pci("10de:2330", 0x20B0).devices]
+        ['GH100', 'GA100']
     """
     if everything and ids:
         raise InputError("Ask either for some IDs or for all of them, not both.")

@@ -33,16 +33,36 @@ def targets(
     allow_jit: bool = False,
     ask_nvcc: bool = False,
 ) -> Targets:
-    """The fewest targets whose machine code runs on one GPU or a list; None is this machine.
+    """Choose the fewest compiler targets whose SASS runs on all the given GPUs.
 
-    `cuda` defaults to the newest toolkit that can build for them all and that their drivers, where
-    known, have reached; with `ask_nvcc`, to the nvcc on PATH if that can build for them. `suffix`
-    is "a" or "f", for the GPUs that have one; a GPU given as sm_90a keeps its own. `ptx` adds PTX
-    for later GPUs, `each` gives every capability its own target, and `allow_jit` accepts PTX alone
-    for a GPU newer than the toolkit.
+    The result gives them as nvcc flags, as CMAKE_CUDA_ARCHITECTURES and as TORCH_CUDA_ARCH_LIST.
+
+    Args:
+        gpu: Anything that `find_gpus` takes. None means this machine's GPUs.
+        cuda: The CUDA toolkit version, such as "12.8". The default is the newest toolkit that can
+            build for all the GPUs and, where their drivers are known, is not newer than those.
+        suffix: "a" for architecture-specific or "f" for family-specific targets, on the GPUs that
+            have them. A GPU given as "sm_90a" keeps its own suffix.
+        ptx: Also embed PTX, so that the code runs on later GPUs.
+        each: Give every compute capability its own target, for full speed.
+        allow_jit: Accept PTX alone for a GPU that is newer than the toolkit.
+        ask_nvcc: Run the nvcc on PATH, and default to its version if it can build for the GPUs.
+
+    Raises:
+        InputError: The toolkit is unknown or cannot build for every GPU, or the suffix is not
+            valid.
+        GpuFactsError: A GPU cannot be found, or its compute capability is unknown.
+
+    Example:
+        >>> import gpufacts
+        >>> found = gpufacts.targets(["A100", "H100"], cuda="12.8")
+        >>> found.torch, found.cmake
+        ('8.0;9.0+PTX', '80-real;90')
     """
     if suffix and suffix not in ("a", "f"):
-        raise InputError(f"The suffix is a (one architecture) or f (a family), not {suffix!r}.")
+        raise InputError(
+            f"The suffix must be a (architecture-specific) or f (family-specific), not {suffix!r}."
+        )
     named = named_gpus(gpu)
     wanted = list(dict.fromkeys(_wanted_gpus(named, suffix or "")))
     oldest, where = _oldest_driver(named)
@@ -50,8 +70,8 @@ def targets(
     toolkit, notes = _choose_toolkit(wanted, cuda, nvcc, allow_jit=allow_jit, driver=oldest)
     if oldest and oldest < cuda_for_machine_code(toolkit.version):
         notes.append(
-            f"CUDA {toolkit.version} code does not run on {where}, whose driver stops at CUDA "
-            f"{oldest}. Update that driver, or build with CUDA {oldest}."
+            f"Code built with CUDA {toolkit.version} does not run on {where}, whose driver "
+            f"supports only up to CUDA {oldest}. Update that driver, or build with CUDA {oldest}."
         )
     result = plan(wanted, toolkit, ptx=ptx, each=each, allow_jit=allow_jit)
     if suffix and not any(target.suffix == suffix for target in result.machine_code):
@@ -100,16 +120,18 @@ def _choose_toolkit(
         choices = toolkits_named(cuda)
         toolkit = best_toolkit(wanted, choices) or choices[-1]
         exact = parse_cuda(cuda) == toolkit.version
-        return toolkit, [] if exact else [f"Taking CUDA {cuda} as {toolkit.version}."]
+        return toolkit, [] if exact else [f"Treating CUDA {cuda} as CUDA {toolkit.version}."]
     released = released_toolkits()
     if nvcc and (allow_jit or best_toolkit(wanted, [nvcc])):
-        return nvcc, [f"Assuming CUDA {nvcc.version}, that of the nvcc on PATH."]
+        return nvcc, [f"Assuming CUDA {nvcc.version}, the version of the nvcc on PATH."]
     reached = best_toolkit(wanted, [t for t in released if driver and t.version <= driver])
     newest = reached or best_toolkit(wanted, released)
     if newest is None:
-        raise InputError(f"No one CUDA toolkit builds for every GPU: {toolkit_needs(wanted)}")
-    also = " and that their drivers have reached" if reached else ""
-    note = f"Assuming CUDA {newest.version}, the newest that builds for these GPUs{also}."
+        raise InputError(
+            f"No single CUDA toolkit can build for all of these GPUs: {toolkit_needs(wanted)}"
+        )
+    also = " and that their drivers support" if reached else ""
+    note = f"Assuming CUDA {newest.version}, the newest toolkit that builds for these GPUs{also}."
     if nvcc:
         note += f" The nvcc on PATH is {nvcc.version}, and will refuse these targets."
     return newest, [note]

@@ -18,7 +18,7 @@ from gpufacts._targets.toolkits import (
     toolkits_with,
 )
 
-# Machine code passes neither to nor from a Tegra chip.
+# A Tegra chip runs only SASS that was built for it, and no other GPU runs that SASS.
 TEGRA = capabilities_with("is_tegra")
 # From this version on, NVIDIA's linker treats Orin (8.7) and 8.8 as ordinary 8.x GPUs.
 ORIN_JOINS_AMPERE = Version(13, 2)
@@ -67,8 +67,10 @@ class WantedGpu(NamedTuple):
 
 
 def best_toolkit(wanted: Sequence[WantedGpu], choices: Sequence[Toolkit]) -> Toolkit | None:
-    """The newest of `choices` that has machine code for every GPU."""
-    return next((t for t in reversed(choices) if all(_nearest(gpu, t) for gpu in wanted)), None)
+    """The newest of `choices` that can build SASS for every GPU."""
+    return next(
+        (t for t in reversed(choices) if all(_nearest_sass(gpu, t) for gpu in wanted)), None
+    )
 
 
 def plan(
@@ -85,7 +87,7 @@ def plan(
         if served.jit or (ptx and gpu.ptx)
     }
     if ptx and not any(served.jit for served in coverage) and max(built) not in ptx_targets:
-        # PTX with a suffix would reach no GPU that the machine code does not.
+        # PTX with a suffix would reach no GPU that the SASS does not.
         ptx_targets.add(Target(max(built).capability))
     return Targets(
         toolkit=toolkit,
@@ -98,7 +100,10 @@ def plan(
 
 def toolkit_needs(gpus: Iterable[WantedGpu]) -> str:
     """A sentence on the toolkits that have each GPU's own target."""
-    nowhere = f"is in no toolkit from CUDA {toolkits()[0].version} to {toolkits()[-1].version}"
+    nowhere = (
+        f"is not supported by any toolkit from CUDA {toolkits()[0].version} to "
+        f"{toolkits()[-1].version}"
+    )
     spans = {gpu: toolkits_with(gpu.capability, gpu.suffix) for gpu in gpus}
     parts = (f"{gpu} needs {span}" if span else f"{gpu} {nowhere}" for gpu, span in spans.items())
     return "; ".join(dict.fromkeys(parts)) + "."
@@ -111,7 +116,7 @@ def _coverage(
     built: list[Target] = []
     coverage, unserved = [], []
     for gpu in wanted:
-        if nearest := _nearest(gpu, toolkit):
+        if nearest := _nearest_sass(gpu, toolkit):
             usable = [t for t in built if not each or t.capability == nearest.capability]
             target = next((t for t in usable if _serves(t, gpu)), nearest)
             needed = cuda_for_machine_code(toolkit.version)
@@ -132,7 +137,7 @@ def _coverage(
             )
         )
     if unserved:
-        raise InputError(_shortfall(unserved, toolkit))
+        raise InputError(_cannot_build_message(unserved, toolkit))
     return coverage
 
 
@@ -140,8 +145,8 @@ def _serves(target: Target, gpu: WantedGpu) -> bool:
     return gpu.suffix in ("", target.suffix) and machine_code_runs_on(target, gpu.capability)
 
 
-def _nearest(gpu: WantedGpu, toolkit: Toolkit) -> Target | None:
-    """The toolkit's closest machine code that runs on the GPU."""
+def _nearest_sass(gpu: WantedGpu, toolkit: Toolkit) -> Target | None:
+    """The toolkit's newest target whose SASS runs on the GPU."""
     fitting = (t for t in toolkit.targets if t.suffix == gpu.suffix and _serves(t, gpu))
     return max(fitting, default=None)
 
@@ -152,10 +157,10 @@ def _newest_ptx(gpu: WantedGpu, toolkit: Toolkit) -> Target | None:
     return None if gpu.suffix else max(fitting, default=None)
 
 
-def _shortfall(unserved: Sequence[WantedGpu], toolkit: Toolkit) -> str:
+def _cannot_build_message(unserved: Sequence[WantedGpu], toolkit: Toolkit) -> str:
     message = f"CUDA {toolkit.version} cannot build for every GPU: {toolkit_needs(unserved)}"
     if all(_newest_ptx(gpu, toolkit) for gpu in unserved):
-        message += " Or settle for PTX that the driver compiles, with --allow-jit."
+        message += " Or pass --allow-jit to build PTX, which the driver compiles at run time."
     return message
 
 
@@ -163,7 +168,11 @@ def _notes(coverage: Sequence[TargetCoverage], toolkit: Toolkit) -> Iterator[str
     for gpu in coverage:
         capability, built = gpu.compute_capability, gpu.target.capability
         span = toolkits_with(capability)
-        needs = f"its own target needs {span}" if span else "no known toolkit has its own target"
+        needs = (
+            f"SASS for {capability.sm} needs {span}"
+            if span
+            else f"no known toolkit can build SASS for {capability.sm}"
+        )
         if gpu.jit:
             yield f"{gpu.name} gets only PTX ({gpu.target.virtual}); {needs}."
         elif built in (THOR_BEFORE_CUDA_13, THOR):
@@ -175,5 +184,5 @@ def _notes(coverage: Sequence[TargetCoverage], toolkit: Toolkit) -> Iterator[str
             way_out = f"--each adds {own_target}" if own_target else needs
             yield (
                 f"{gpu.name} runs the {gpu.target} code, which cannot use "
-                f"{lost or 'what its own target adds'}; {way_out}."
+                f"{lost or 'the features of its own architecture'}; {way_out}."
             )

@@ -19,7 +19,7 @@ _NOT_IN_TORCH = ComputeCapability(8, 8)
 
 @dataclass(frozen=True, kw_only=True)
 class TargetCoverage:
-    """The target that serves one GPU."""
+    """The compiler target whose code one GPU will run."""
 
     # The GPU's name.
     name: str
@@ -27,7 +27,7 @@ class TargetCoverage:
     target: Target
     # Whether the driver has to compile the target's PTX.
     jit: bool = False
-    # The CUDA version that this GPU's driver has to reach.
+    # The oldest CUDA version that this GPU's driver must support.
     cuda_needed: Version
 
 
@@ -38,9 +38,9 @@ class Targets(Result):
     _views = views_in("gpufacts._targets", data="views:targets_json")
 
     toolkit: Toolkit
-    # The targets to build machine code for.
+    # The targets to build SASS (cubins) for.
     machine_code: tuple[Target, ...]
-    # The targets to keep PTX for.
+    # The targets to embed PTX for.
     ptx: tuple[Target, ...]
     # Which target serves each GPU.
     gpus: tuple[TargetCoverage, ...]
@@ -67,7 +67,7 @@ class Targets(Result):
 
     @property
     def nvcc_flags(self) -> tuple[str, ...]:
-        """The -gencode flags, one to an argument."""
+        """The -gencode flags, as separate arguments."""
         return (
             *(target.gencode() for target in self.machine_code),
             *(target.gencode(ptx=True) for target in self.ptx),
@@ -98,35 +98,39 @@ class Targets(Result):
         )
 
     def text(self, form: TargetFormat) -> str:
-        """The targets as one tool takes them."""
+        """Return the targets in the format of one tool: "nvcc", "cmake" or "torch"."""
         text = {"nvcc": self.nvcc, "cmake": self.cmake, "torch": self.torch}[form]
         if text is None:
             raise InputError(
-                "PyTorch's extension builder takes neither family targets nor 8.8 in "
-                "TORCH_CUDA_ARCH_LIST. Use the suffix a, or pass it the nvcc flags instead."
+                "PyTorch's extension builder does not accept family-specific (f) targets or 8.8 "
+                "in TORCH_CUDA_ARCH_LIST. Use architecture-specific (a) targets, or pass it the "
+                "nvcc flags instead."
             )
         return text
 
     def remarks(self, form: TargetFormat = "nvcc") -> list[str]:
-        """What the command adds on standard error: the notes, and the drivers that are needed."""
+        """Return what the command prints on standard error: the notes, and the driver needed."""
         lines = [*self.notes, self._drivers()]
         if any(t.suffix for t in self.machine_code) and any(not t.suffix for t in self.ptx):
             lines.append(
-                "The PTX has no suffix, so the source must also compile without the suffixed "
-                "targets' instructions; if it does not, pass --no-ptx."
+                "The PTX is for a target with no a or f suffix, so your source must also compile "
+                "without architecture-specific instructions. If it does not, pass --no-ptx."
             )
         if form == "cmake" and any(target.suffix == "f" for target in self.machine_code):
-            lines.append("The suffix f needs a recent CMake: 3.25 refuses it, and 4.5 takes it.")
+            lines.append(
+                "Family-specific (f) targets need a recent CMake: 3.25 rejects them, and 4.5 "
+                "accepts them."
+            )
         return lines
 
     def _drivers(self) -> str:
         needed = max(gpu.cuda_needed for gpu in self.gpus)
-        sentence = f"This code needs Linux {drivers_for(needed)}"
+        sentence = f"On Linux, this code needs {drivers_for(needed)}"
         neediest = [gpu.name for gpu in self.gpus if gpu.cuda_needed == needed]
         if len(neediest) < len(self.gpus):
-            sentence += f", for {', '.join(dict.fromkeys(neediest))}"
+            sentence += f", because of {', '.join(dict.fromkeys(neediest))}"
         if self.ptx and self.cuda > needed:
-            sentence += f"; compiling its PTX needs {drivers_for(self.cuda)}"
+            sentence += f". JIT-compiling its PTX needs {drivers_for(self.cuda)}"
         return f"{sentence}."
 
     def _inputs(self) -> tuple[str, ...]:

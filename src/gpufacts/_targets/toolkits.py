@@ -35,7 +35,7 @@ _FIRST_WITH_MINOR_COMPATIBILITY = 11
 
 @dataclass(frozen=True, kw_only=True)
 class Toolkit:
-    """One CUDA version."""
+    """One version of the CUDA toolkit: its compiler targets and its drivers."""
 
     version: Version
     # This is False for a version that only ever appeared in drivers.
@@ -50,7 +50,7 @@ class Toolkit:
     linux_driver: str | None
     # The Windows driver that came with it.
     windows_driver: str | None
-    # The oldest Linux driver that runs its machine code, on a GPU that the driver knows.
+    # The oldest Linux driver that runs the SASS that it builds, on a GPU that the driver supports.
     least_driver: str | None
     # The GPUs that its driver, and every later one, no longer supports.
     driver_drops: frozenset[ComputeCapability] = field(repr=False)
@@ -156,8 +156,9 @@ def driver_named(driver: object) -> Driver:
         if major >= toolkits()[0].version.major:
             return Driver(Version(major, minor or 0))
     raise InputError(
-        f"{str(driver)!r} is not a driver version from {toolkits()[0].driver_branch} on. Give it "
-        "as nvidia-smi shows it, such as 550.54.14, or give its CUDA version, such as 12.4."
+        f"{str(driver)!r} is not a valid driver version ({toolkits()[0].driver_branch} or later). "
+        "Give it as nvidia-smi shows it, such as 550.54.14, or give its CUDA version, such as "
+        "12.4."
     )
 
 
@@ -172,7 +173,7 @@ def driver_of(gpu: Gpu) -> Driver | None:
 
 
 def cuda_for_machine_code(built_with: Version) -> Version:
-    """The CUDA version that a driver must reach to run a toolkit's machine code."""
+    """The CUDA version that a driver must support to run a toolkit's SASS."""
     if built_with.major >= _FIRST_WITH_MINOR_COMPATIBILITY:
         return Version(built_with.major, 0)
     return built_with

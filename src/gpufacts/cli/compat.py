@@ -32,8 +32,8 @@ from gpufacts.cli.exits import BAD_INPUT
 @click.option(
     "--driver",
     metavar="VERSION",
-    help="The driver, as 550.54, or by its CUDA version, as 12.4 or 12040. Default: the "
-    "machine's own.",
+    help="The driver version, such as 550.54, or the CUDA version that it supports, such as 12.4 "
+    "or 12040. Default: the machine's own.",
 )
 @click.option(
     "--platform",
@@ -43,8 +43,8 @@ from gpufacts.cli.exits import BAD_INPUT
 @click.option(
     "--cuda",
     metavar="VERSION",
-    help="The toolkit behind a list of targets; or PyTorch's CUDA, for a package that has a "
-    "library for each version.",
+    help="The toolkit that builds an architecture list. For a package that ships one library per "
+    "CUDA version, the version to check.",
 )
 @click.option(
     "--ignore",
@@ -55,14 +55,16 @@ from gpufacts.cli.exits import BAD_INPUT
 @click.option(
     "--python",
     metavar="VERSION",
-    help="The Python that a chosen PyTorch has to support, such as 3.10.",
+    help="The Python version that a chosen PyTorch build must support, such as 3.10.",
 )
 @click.option(
     "--require-sass",
     is_flag=True,
-    help="Fail code that has only PTX for a GPU, which the driver would have to compile.",
+    help="Fail code that has only PTX for a GPU, and so needs JIT compilation.",
 )
-@click.option("--list", "only_list", is_flag=True, help="List the code, and judge no GPU.")
+@click.option(
+    "--list", "only_list", is_flag=True, help="List the SASS and PTX without checking any GPU."
+)
 @outputs_option(DeviceCode)
 @json_option
 @click.pass_context
@@ -82,11 +84,13 @@ def command(
 ) -> None:
     """Say whether a wheel, an environment or a PyTorch build runs on a GPU.
 
-    SOURCE is a venv, conda environment or site-packages; wheels, a binary or a folder; an
-    installed package's name; a list of targets; a PyTorch build by name; or the output of PyTorch's
-    collect_env, in a file or on standard input (-). With none, it is this Python's environment. It
-    is read, never loaded or imported. Exits 1 if it does not run on some GPU, or runs only in part,
-    and 2 if that is unknown.
+    SOURCE is a venv, a conda environment or site-packages; wheels, a binary or a folder; an
+    installed package's name; an architecture list; a PyTorch build such as torch==2.7.1+cu128; or
+    the output of PyTorch's collect_env, in a file or on standard input (-). The default is the
+    environment that gpufacts runs in. The code is read, never loaded or imported.
+
+    The exit status is 1 if the code, or part of it, does not run on some GPU, and 2 if that cannot
+    be determined.
 
     \b
     Examples:

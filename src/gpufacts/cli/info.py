@@ -13,19 +13,21 @@ from gpufacts.cli.common import json_option, outputs_option, show_result, tell
 
 @click.command()
 @click.argument("specs", nargs=-1, metavar="[GPU]...")
-@click.option("--all", "everything", is_flag=True, help="Every limit, attribute and peak.")
-@click.option("--explain", is_flag=True, help="Each figure's source or formula.")
+@click.option("--all", "everything", is_flag=True, help="Show every limit, attribute and peak.")
+@click.option("--explain", is_flag=True, help="Show each figure's source or formula.")
 @outputs_option(GpuInfo)
 @json_option
 def command(
     specs: tuple[str, ...], everything: bool, explain: bool, outputs: tuple[str, ...], as_json: bool
 ) -> None:
-    """Everything about a GPU; several, or an ambiguous name, side by side.
+    """Show a GPU's specifications and theoretical peaks.
 
-    A GPU is a name, a cloud instance type, a PCI ID, sm_XY, a local index or UUID, a snapshot or
-    saved nvidia-smi output. With none, this machine's GPUs.
+    GPU is a name, a cloud instance type, a PCI ID, sm_XY, a local index or UUID, a snapshot or
+    saved nvidia-smi output. The default is this machine's GPUs. Several GPUs, or a name that
+    matches several products, are shown side by side.
 
     \b
+    Examples:
       gpufacts info "NVIDIA H100 80GB HBM3" --explain
       gpufacts info H100
       gpufacts info a100-sxm4-80gb h100-sxm b200

@@ -73,37 +73,40 @@ def _target(_ctx: click.Context, _option: click.Parameter, text: str | None) -> 
     "shared_bytes",
     metavar="SIZE",
     default="0",
-    help="Shared memory per block, such as 49152 or 48K. With a log, the dynamic part.",
+    help="Shared memory per block, such as 49152 or 48K. With a log, give only the dynamic part.",
 )
 @click.option(
     "--barriers",
     type=int,
     metavar="N",
-    help="Block barriers in use, where no log says. Default with no log: 1.",
+    help="Named barriers per block, if no log gives them. Default without a log: 1.",
 )
 @click.option(
     "--carveout",
     "carveout_percent",
     type=int,
     metavar="PERCENT",
-    help="The preferred shared carve-out.",
+    help="The kernel's preferred shared memory carve-out.",
 )
 @click.option(
     "--ptxas",
     "log",
     metavar="LOG",
-    help="Output of ptxas -v or cuobjdump -res-usage; - for standard input.",
+    help="Read the kernels from the output of nvcc --resource-usage, ptxas -v or cuobjdump "
+    "-res-usage. Use - for standard input.",
 )
 @click.option(
-    "-k", "--kernel", metavar="TEXT", help="Only the log's kernels with this in the name."
+    "-k", "--kernel", metavar="TEXT", help="Show only the log's kernels whose name contains TEXT."
 )
 @click.option(
     "--target",
     metavar="N|N%",
     callback=_target,
-    help="Give the budget for these blocks or this occupancy.",
+    help="Show the launch bounds for N blocks per SM, or N% occupancy.",
 )
-@click.option("--grid", metavar="N", callback=_shape, help="Blocks in the grid, for its waves.")
+@click.option(
+    "--grid", metavar="N", callback=_shape, help="Blocks in the grid, to count its waves."
+)
 @click.option(
     "--cluster",
     "--cluster-size",
@@ -131,17 +134,17 @@ def command(
     as_json: bool,
     **launch: Any,
 ) -> None:
-    """Blocks per SM for a launch shape, what limits them, and what would gain one.
+    """Calculate a kernel's occupancy, and show how to raise it.
 
-    With no GPU named, a log's kernels are taken on their own targets, and anything else on this
-    machine's GPU. Exits 1 if a launch cannot run.
+    The default GPU is this machine's or, for a build log, the architecture that each kernel was
+    compiled for. The exit status is 1 if a launch cannot run.
 
     \b
     Examples:
       gpufacts occupancy sm_90 --threads 256 --registers 72 --shared 16K
       gpufacts occupancy "RTX 4090" -t 16x16 -r 72 --target 100% --grid 2000
       gpufacts occupancy A100 -t 256 -r 72 -o curves.png
-      gpufacts occupancy "H100 SXM" -t 384 -r 168 -s 200K --cluster 4 --grid 1024
+      gpufacts occupancy "H100 SXM" -t 384 -r 168 -s 200K --cluster 4
       nvcc -c --resource-usage kernels.cu 2>&1 | gpufacts occupancy --ptxas -
     """
     is_file = subject and (subject == "-" or os.path.isfile(subject))
@@ -151,14 +154,12 @@ def command(
     if subject and gpu:
         raise click.UsageError("Name one GPU, as the argument or with --gpu.")
     if log and registers is not None:
-        raise click.UsageError("The log gives the registers: leave them out.")
+        raise click.UsageError("The log already gives the registers, so leave out --registers.")
     if kernel and not log:
-        raise click.UsageError("--kernel chooses from a log: give one with --ptxas.")
+        raise click.UsageError("--kernel selects kernels from a build log. Pass one with --ptxas.")
     extents = zip_longest(grid, cluster, fillvalue=1)
     if len(grid) > 1 and any(size and blocks % size for blocks, size in extents):
-        raise click.UsageError(
-            "CUDA needs each extent of the grid to be a multiple of the cluster's."
-        )
+        raise click.UsageError("Each dimension of the grid must be a multiple of the cluster's.")
     gpu = subject or gpu
     check_outputs(outputs, [log, gpu], OccupancyTable.formats)
     launch |= {

@@ -13,14 +13,21 @@ _ENDINGS = {"table": "txt", "json": "json", "csv": "csv", "rust": "rs"}
 
 @click.command()
 @click.argument("ids", metavar="[ID]...", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Every ID in the table.")
+@click.option("--all", "everything", is_flag=True, help="List every known ID.")
 @click.option(
     "--format",
     "named_format",
     type=click.Choice(list(_ENDINGS), case_sensitive=False),
-    help="By default a table, or what the name after -o ends in.",
+    help="The output format. Default: a table, or the format that the extension of the -o file "
+    "names.",
 )
-@click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Write to this file.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(),
+    metavar="FILE",
+    help="Write a .json, .csv, .rs or .txt file instead of printing.",
+)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @json_option
 def command(
@@ -31,9 +38,10 @@ def command(
     as_csv: bool,
     as_json: bool,
 ) -> None:
-    """PCI ID to chip and compute capability, with no driver and no network.
+    """Identify a PCI ID's chip and compute capability.
 
-    With no ID, lists the NVIDIA devices on this machine's PCI bus (Linux).
+    This needs no driver and no network. With no ID, it lists the NVIDIA devices on this machine's
+    PCI bus (Linux).
 
     \b
     Examples:
@@ -41,7 +49,7 @@ def command(
       gpufacts pci 10de:25b6:10de:157e          # with a subsystem ID
       gpufacts pci "$(lspci -nn -s 01:00.0)"
       gpufacts pci --all --csv
-      gpufacts pci --all -o nvidia_gpus.rs      # a Rust match
+      gpufacts pci --all -o nvidia_gpus.rs      # a Rust module
     """
     flags = {"json": as_json, "csv": as_csv}
     asked = {name for name in _ENDINGS if flags.get(name) or name == named_format}

@@ -11,21 +11,25 @@ from gpufacts.cli.common import json_option, show_result
 
 @click.command()
 @click.argument("terms", nargs=-1, metavar="[WORD|CONDITION]...")
-@click.option("--generation", metavar="NAME", help="Ampere, Ada, Hopper, Blackwell...")
 @click.option(
-    "--segment", metavar="NAME", help="desktop, laptop, workstation, datacenter, embedded."
+    "--generation", metavar="NAME", help="Only this architecture, such as Ampere or Hopper."
 )
-@click.option("--cc", metavar="X.Y", help="This compute capability only.")
+@click.option(
+    "--segment",
+    metavar="NAME",
+    help="Only desktop, laptop, workstation, datacenter or embedded GPUs.",
+)
+@click.option("--cc", metavar="X.Y", help="Only this compute capability.")
 @click.option("--min-memory", metavar="GIB", help="The same as 'memory>=GIB'.")
 @click.option("--min-bandwidth", metavar="GB/S", help="The same as 'bandwidth>=GB/S'.")
-@click.option("--sort", metavar="KEY", help="Largest first; a key as above, or name.")
-@click.option("--ascending", is_flag=True, help="Smallest first.")
-@click.option("--limit", type=click.IntRange(1), metavar="N", help="The first N only.")
+@click.option("--sort", metavar="KEY", help="Sort by a key above, largest first, or by name.")
+@click.option("--ascending", is_flag=True, help="Sort the smallest first.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Show only the first N.")
 @click.option(
     "--columns",
     multiple=True,
     metavar="KEY,...",
-    help="The columns after the name: keys as above, or fields such as chip and l2_bytes.",
+    help="Show these columns: keys as above, or fields such as chip and l2_bytes.",
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.option(
@@ -34,7 +38,8 @@ from gpufacts.cli.common import json_option, show_result
     "outputs",
     multiple=True,
     type=click.Path(dir_okay=False),
-    help="Write a .py module to vendor, or a .json or .csv file, in place of the table.",
+    help="Write a .py module to vendor, or a .json, .csv or .txt file, instead of printing the "
+    "table.",
 )
 @json_option
 def command(
@@ -52,13 +57,15 @@ def command(
     outputs: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Filter and sort the catalogue.
+    """Filter and sort the GPUs in the catalogue.
 
     A word matches a name, chip, generation or memory type. A condition compares cc, sms, clock
     (MHz), memory (GiB), bandwidth (GB/s), power (W), nvlink (GB/s), or a dense peak in TFLOP/s:
-    fp64, fp32, tf32, fp16, bf16, fp8, fp4, int8. Quote it, or the shell takes the > for itself.
+    fp64, fp32, tf32, fp16, bf16, fp8, fp4, int8. Quote each condition, or the shell reads > as a
+    redirection.
 
     \b
+    Examples:
       gpufacts search --generation hopper --sort bandwidth
       gpufacts search 'memory>=48' 'cc>=8.9' --sort fp8 --limit 10
       gpufacts search rtx laptop 'bf16>50' --csv
@@ -81,7 +88,7 @@ def command(
         columns=columns,
     )
     if outputs and not result:
-        raise InputError("No product in the catalogue fits, so there is nothing to write.")
+        raise InputError("No GPU in the catalogue matches, so there is nothing to write.")
     # With -o, the file takes the place of a table that may have hundreds of rows.
     text = (lambda: None) if outputs else None
     show_result(result, as_json=as_json, as_csv=as_csv and not as_json, outputs=outputs, text=text)

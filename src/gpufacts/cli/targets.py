@@ -4,9 +4,10 @@ from typing import get_args
 
 import click
 
+from gpufacts._core.files import StrPath, check_outputs, output_format, write_atomically
 from gpufacts._targets.api import targets
-from gpufacts._targets.result import TargetFormat
-from gpufacts.cli.common import json_option, show_result, tell
+from gpufacts._targets.result import TargetFormat, Targets
+from gpufacts.cli.common import json_option, outputs_option, show_result, tell
 
 
 @click.command()
@@ -17,8 +18,8 @@ from gpufacts.cli.common import json_option, show_result, tell
 @click.option(
     "--cuda",
     metavar="VERSION",
-    help="The toolkit, such as 12.8. Default: the nvcc on PATH if it can build for the GPUs, "
-    "else the newest that can and that their drivers have reached.",
+    help="The CUDA toolkit, such as 12.8. Default: the nvcc on PATH if it can build for the GPUs, "
+    "or else the newest toolkit that can and that their drivers support.",
 )
 @click.option(
     "--format",
@@ -26,7 +27,7 @@ from gpufacts.cli.common import json_option, show_result, tell
     type=click.Choice(get_args(TargetFormat), case_sensitive=False),
     default="nvcc",
     show_default=True,
-    help="-gencode flags, CMAKE_CUDA_ARCHITECTURES or TORCH_CUDA_ARCH_LIST.",
+    help="Print -gencode flags, or the value of CMAKE_CUDA_ARCHITECTURES or TORCH_CUDA_ARCH_LIST.",
 )
 @click.option(
     "--suffix",
@@ -34,8 +35,11 @@ from gpufacts.cli.common import json_option, show_result, tell
     help="Use architecture-specific (a) or family-specific (f) targets where they exist.",
 )
 @click.option("--ptx/--no-ptx", default=True, help="Add PTX for later GPUs. On by default.")
-@click.option("--each", is_flag=True, help="Give each capability its own target, for full speed.")
+@click.option(
+    "--each", is_flag=True, help="Give each compute capability its own target, for full speed."
+)
 @click.option("--allow-jit", is_flag=True, help="Accept PTX for a GPU newer than the toolkit.")
+@outputs_option(Targets)
 @json_option
 def command(
     gpus: tuple[str, ...],
@@ -46,13 +50,16 @@ def command(
     ptx: bool,
     each: bool,
     allow_jit: bool,
+    outputs: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Print the fewest compiler targets whose code runs on every GPU.
+    """Print the nvcc, CMake or PyTorch targets for a set of GPUs.
 
-    A GPU is a name, generation, PCI ID, target or list of targets, local index or UUID, snapshot,
-    or saved nvidia-smi output; a folder stands for its files. With none, this machine's are used.
-    Only the targets go to standard output.
+    These are the fewest targets whose SASS runs on every GPU. Only the targets go to standard
+    output, so the command can be used inside $(...).
+
+    GPU is a name, generation, PCI ID, target or list of targets, local index or UUID, snapshot,
+    saved nvidia-smi output, or a folder of such files. The default is this machine's GPUs.
 
     \b
     Examples:
@@ -63,6 +70,7 @@ def command(
       gpufacts targets results/
       gpufacts targets V100 "RTX 5090" --cuda 12.9 --json
     """
+    check_outputs(outputs, gpus + option_gpus, Targets.formats)
     result = targets(
         gpus + option_gpus or None,
         cuda=cuda,
@@ -72,9 +80,14 @@ def command(
         allow_jit=allow_jit,
         ask_nvcc=True,
     )
-    if as_json:
-        show_result(result, as_json=True)
-        return
-    click.echo(result.text(form))
-    for remark in result.remarks(form):
+
+    def save(path: StrPath) -> None:
+        # A .txt file gets the line that is printed, in the format that was asked for.
+        if output_format(path, Targets.formats) == "txt":
+            write_atomically(path, f"{result.text(form)}\n")
+        else:
+            result.save(path)
+
+    show_result(result, as_json=as_json, outputs=outputs, text=lambda: result.text(form), save=save)
+    for remark in () if as_json else result.remarks(form):
         tell(remark)

@@ -24,8 +24,8 @@ _CSV_COLUMNS = (
     "label",
 )
 _NONE_HERE = (
-    "No NVIDIA device is on this machine's PCI bus. "
-    "Under WSL, and on most Jetsons, the GPU is not on it: try `gpufacts list`."
+    "No NVIDIA device is on this machine's PCI bus. Under WSL and on most Jetsons, the GPU is "
+    "not a PCI device: try `gpufacts list`."
 )
 _RUST = """\
 // NVIDIA GPUs (PCI vendor 0x10de) by device ID. Written by `gpufacts pci --format rust`.

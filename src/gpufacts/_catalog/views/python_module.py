@@ -13,7 +13,7 @@ from gpufacts._core.jsonform import known_peak
 from gpufacts._core.peaks import PRECISIONS
 
 _MODULE = '''\
-# Written by gpufacts {version} (MIT license). Do not edit. To renew it, run:
+# Written by gpufacts {version} (MIT license). Do not edit. To update it, run:
 #     pip install -U gpufacts
 #     {command}
 # flake8: noqa
@@ -30,7 +30,7 @@ _DTYPES = {{
     "float8_e4m3fn": "fp8", "float8_e5m2": "fp8", "float4_e2m1fn_x2": "fp4",
 }}
 # Each row has the SM count, GB/s, and TFLOP/s for each of _PRECISIONS; 0 stands for no figure.
-# A name's first row holds where the SM count is not given.
+# A name's first row is used when the SM count is not given.
 _GPUS: "dict[str, list[tuple[float, ...]]]" = {{
 {rows}}}
 

@@ -47,13 +47,13 @@ def peak_text(tflops: float | str | None) -> str:
 
 
 def marked(text: str, gpu: Gpu, field: str) -> str:
-    """A figure's text, with a mark if it is only an upper limit."""
+    """A figure's text, with a mark if it is only an upper bound."""
     return AT_MOST + text if text[:1].isdigit() and field in gpu.upper_limits else text
 
 
 def search_table(result: SearchResult) -> str:
     if not result:
-        return "No product in the catalogue fits."
+        return "No GPU in the catalogue matches."
     table = Table([Column("Name", short_name, wraps=True), *map(_column, result.columns)], result)
     cells = (column.text_of(gpu) for column in table.columns[1:] for gpu in result)
     if any(cell.startswith(AT_MOST) for cell in cells):
@@ -75,7 +75,7 @@ def search_csv(result: SearchResult) -> str:
 
     def bounded(gpu: Gpu) -> str:
         limits = gpu.upper_limits
-        return "|".join(headings[k] for k in keys if _limit_key(k) in limits and figure_of(gpu, k))
+        return "|".join(headings[k] for k in keys if _bound_key(k) in limits and figure_of(gpu, k))
 
     figures = (Column(headings[key], partial(figure_of, key=key)) for key in headings)
     columns = [Column("name", attrgetter("name")), *figures, Column("upper_limits", bounded)]
@@ -91,10 +91,10 @@ def _column(key: str) -> Column[Gpu]:
             shown = number(round(value) if key == "memory_bandwidth_gbs" else value)
         else:
             shown = UNKNOWN if value is None else str(value)
-        return marked(shown, gpu, _limit_key(key))
+        return marked(shown, gpu, _bound_key(key))
 
     return Column(_HEADINGS.get(key, key), partial(figure_of, key=key), text=text)
 
 
-def _limit_key(column: str) -> str:
+def _bound_key(column: str) -> str:
     return "peak_tflops" if column in PRECISIONS else column

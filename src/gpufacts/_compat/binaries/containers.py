@@ -76,7 +76,7 @@ class Scanner:
             head = file.read(_HEAD_BYTES)
             if head.startswith(_UNREAD_ARCHIVES) or path.name.lower().endswith(_UNREAD_ENDINGS):
                 raise InputError(
-                    f"{path} is an archive but no zip. Unpack it, and give the folder."
+                    f"{path} is an archive, but not a zip. Unpack it, and give the folder."
                 )
             for magic, what in _UNREAD_FILES.items():
                 if head.startswith(magic):
@@ -154,7 +154,9 @@ def files_below(folder: Path, skip: Callable[[str, str], bool] | None = None) ->
         folders[:] = sorted(name for name in folders if not (skip and skip(parent, name)))
         count += len(names)
         if count > MAX_FILES:
-            raise InputError(f"{folder} is over the limit of {MAX_FILES:,} files. Give a part.")
+            raise InputError(
+                f"{folder} is over the limit of {MAX_FILES:,} files. Give a subfolder."
+            )
         prefix = os.path.join(parent, "").removeprefix(top).replace(os.sep, "/")
         yield from (prefix + name for name in sorted(names))
 
@@ -204,12 +206,16 @@ class _FileReader:
             raise InputError(f"Cannot read {name}: {error}.") from error
         head = window.read(0, _HEAD_BYTES)
         if BINARY_NAME.search(name) and not (code.modules or head.startswith(BINARY_MAGICS)):
-            raise _damaged(name, "it is not what its name says" if head else "it is empty")
+            raise _damaged(
+                name, "its content does not match its file extension" if head else "it is empty"
+            )
         yield code
 
     def _read_zip(self, file: IO[bytes], name: str, depth: int, prefix: str) -> Iterator[CodeFile]:
         if depth > MAX_NESTING:
-            raise InputError(f"{name} is over the limit of {MAX_NESTING} zips within each other.")
+            raise InputError(
+                f"{name} has zips nested more than {MAX_NESTING} deep, which is the limit."
+            )
         try:
             with zipfile.ZipFile(file) as archive:
                 sources = (m for m in archive.namelist() if m.endswith(CUDA_SOURCE_ENDINGS))

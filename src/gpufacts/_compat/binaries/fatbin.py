@@ -91,7 +91,7 @@ class Cubin:
 
     def __init__(self, file: Window) -> None:
         if not is_cubin(file.read(0, 20)):
-            raise DamagedError("an image marked as machine code is none")
+            raise DamagedError("an image that is marked as a cubin is not one")
         self._header = elf_header(file)
         self._sections = elf_sections(file)
         self._new_abi = file.read(_ABI_VERSION_AT, 1)[0] >= _NEW_ABI

@@ -10,6 +10,7 @@ from gpufacts._compat.torch_builds import TorchBuild
 from gpufacts._compat.torch_choice import BuildVerdict
 from gpufacts._compat.verdict import CompatVerdict
 from gpufacts._compat.views.verdicts import (
+    command_text,
     file_verdicts,
     gpu_title,
     package_verdicts,
@@ -22,7 +23,7 @@ from gpufacts._render.text import paragraph, pluralize, sections, some_of
 from gpufacts._targets.toolkits import cuda_for_machine_code, driver_branch
 
 _LABELS: dict[ImageKind, str] = {
-    "machine_code": "Machine code",
+    "machine_code": "SASS",
     "ptx": "PTX",
     "tile_ir": "Tile IR",
     "lto_ir": "LTO IR",
@@ -108,14 +109,14 @@ def _listing(files: Sequence[CodeFile]) -> Iterator[str]:
         if kind == "ptx" and (isas := [file.ptx_isa for file in files if file.ptx_isa]):
             names += f" (ISA {max(isas)})"
         if names or kind in _ALWAYS_LISTED:
-            yield paragraph(names or "none", first=f"  {label:<14}")
+            yield paragraph(names or "none", first=f"  {label:<9}")
 
 
 def _packages_table(code: DeviceCode) -> str:
     columns: list[Column[InstalledPackage]] = [
         Column("Package", lambda package: f"{package.name} {package.version}"),
         Column("CUDA", lambda package: package.cuda and package.cuda.major, unknown=""),
-        Column("Machine code", partial(_target_numbers, "machine_code"), wraps=True),
+        Column("SASS", partial(_target_numbers, "machine_code"), wraps=True),
         Column("PTX", partial(_target_numbers, "ptx"), wraps=True),
     ]
     return Table(columns, sorted(code.packages, key=lambda package: package.name.lower())).text()
@@ -172,8 +173,9 @@ def _build_headline(result: Compatibility, is_one_build: bool) -> str:
     where = f"on {hosts}" if hosts else "with this driver"
     if result.install_command:
         sentence = f"{build} runs {where}" if is_one_build else f"Best build {where}: {build}"
+        commands = (result.install_command, f"uv {result.install_command}")
         title = paragraph(f"{sentence}, for Python {build.python}")
-        return f"{title}\n    {result.install_command}\n    uv {result.install_command}"
+        return "\n".join([title, *(command_text(command, result.verdicts) for command in commands)])
     where = "on every GPU" if len(result.verdicts) > 1 else "here"
     if result.runs is None:
         return paragraph(f"Whether {build} runs {where} is unknown.")

@@ -35,12 +35,12 @@ MARK_MEANINGS = {
     "PTX": "has no SASS",
     "PART": "runs only in part",
     "?": "unknown",
-    "-": "does not count here",
+    "-": "does not affect the verdict",
 }
 _CAUSES = {
-    "dropped_gpu": "the driver has dropped this GPU",
+    "dropped_gpu": "the driver no longer supports this GPU",
     "without_cuda": "built without CUDA",
-    "wrong_host": "built for another host",
+    "wrong_host": "built for another platform",
     "no_library": "no library for PyTorch's CUDA",
     "unknown_code": "not all of its targets are known",
     "unread": "not all of it could be read",
@@ -144,7 +144,7 @@ def _short_remedy(verdict: CompatVerdict) -> str:
     if verdict.cause in ("no_code", "no_sass", "old_nvrtc"):
         is_needed = any(map(is_cuda_library, verdict.files_not_covered))
         may_ignore = verdict.outcome == "partial" and verdict.flag and not is_needed
-        return "get a build for this GPU" + (", or --ignore that" if may_ignore else "")
+        return "get a build for this GPU" + (", or --ignore that file" if may_ignore else "")
     if verdict.cause == "without_cuda":
         return "build it from source"
     if verdict.cause == "unread":
@@ -168,6 +168,16 @@ def _update(verdict: CompatVerdict) -> str:
 def verdict_block(verdict: CompatVerdict, among: Sequence[CompatVerdict]) -> str:
     title = paragraph(f"{gpu_title(verdict, among)}: {headline(verdict)}", rest="    ")
     return "\n".join([title, *_details([verdict])])
+
+
+def command_text(command: str, verdicts: Sequence[CompatVerdict]) -> str:
+    """Indent a command to paste, and continue it on a second line if the host's shell can."""
+    line = f"    {command}"
+    # cmd.exe and PowerShell each continue a line in a different way, and neither with a backslash.
+    is_posix = verdicts and all(verdict.host.os_name != "windows" for verdict in verdicts)
+    if is_posix and len(line) > terminal_width():
+        return " \\\n      ".join(line.rsplit(" ", 1))
+    return line
 
 
 def file_verdicts(verdicts: Sequence[CompatVerdict]) -> Iterator[str]:
@@ -213,11 +223,7 @@ def _details(verdicts: Sequence[CompatVerdict]) -> Iterator[str]:
         if verdict.remedy:
             yield paragraph(verdict.remedy, first="  ")
         if verdict.torch_build:
-            command = f"    {install_command(verdict.torch_build)}"
-            # Windows' two shells each continue a line in another way.
-            if len(command) > terminal_width() and verdict.host.os_name != "windows":
-                command = " \\\n      ".join(command.rsplit(" ", 1))
-            yield command
+            yield command_text(install_command(verdict.torch_build), [verdict])
 
 
 def _problems(failures: Iterable[tuple[str, CompatVerdict, str]]) -> Iterator[str]:
@@ -263,7 +269,7 @@ def _environment_report(verdict: CompatVerdict) -> Iterator[str]:
     if verdict.runs:
         lines.append(_driver_needed(_counting(verdict), indent="  "))
         if unjudged := [j.package.name for j in rows if j.package.compiles_at_run_time]:
-            sentence = f"The kernels that {some_of(unjudged)} compiles at run time are not judged."
+            sentence = f"The kernels that {some_of(unjudged)} compiles at run time are not checked."
             lines.append(paragraph(sentence, first="  "))
     else:
         lines += _details([verdict])
@@ -274,13 +280,14 @@ def _environment_report(verdict: CompatVerdict) -> Iterator[str]:
     ]
     if folded := len(verdict.packages) - len(rows):
         cells.insert(
-            1, [pluralize(folded, "CUDA library package"), "as torch", "PyTorch installs them"]
+            1,
+            [pluralize(folded, "CUDA library package"), "same as torch", "installed with PyTorch"],
         )
     is_cramped = max(len(row[0]) for row in cells) > terminal_width() // 2
     columns: list[Column[list[str]]] = [
         Column("Package", itemgetter(0), wraps=is_cramped),
         Column("Verdict", itemgetter(1)),
-        Column("Why, and the way out", itemgetter(2), wraps=True),
+        Column("Cause and fix", itemgetter(2), wraps=True),
     ]
     yield Table(columns, cells).text()
 
@@ -311,7 +318,7 @@ def _summary(result: Compatibility) -> str:
         return f"The environment runs on {gpus}."
     names = some_of(gpu_title(v, verdicts) for v in verdicts if v.runs is result.runs)
     if result.runs is None:
-        return f"Whether the environment runs is unknown on {names}."
+        return f"It is unknown whether the environment runs on {names}."
     return f"The environment fails on {names}."
 
 

@@ -107,7 +107,7 @@ def table_text(result: OccupancyTable) -> str:
     if not result.detailed and any(
         row.occupancy.is_best_block_size and row.occupancy.blocks_per_sm for row in rows
     ):
-        notes.append("Each row has its best block size; --threads sets one.")
+        notes.append("Each row uses its best block size. Pass --threads to set one.")
     return "\n\n".join([*parts, *map(paragraph, notes)])
 
 
@@ -133,7 +133,7 @@ def _rows_text(
         Column("Shared\nbytes", lambda result: result.kernel.shared_bytes, _with_commas),
         Column("Blocks\nper SM", lambda result: result.estimate("blocks_per_sm"), str),
         Column("Occu-\npancy", lambda result: result.estimate("occupancy"), percent),
-        Column("Limit", _short_limits, wraps=True),
+        Column("Limited by", _short_limits, wraps=True),
     ]
     columns = [
         Column(heading, label, wraps=True),
@@ -194,13 +194,13 @@ def _resources(current: Occupancy) -> str:
     blocks = current.blocks_by_resource
 
     def title(name: str) -> str:
-        return _RESOURCE_NAMES[name].capitalize() + (", B" if name == "shared_memory" else "")
+        return _RESOURCE_NAMES[name].capitalize() + (" (B)" if name == "shared_memory" else "")
 
     columns: list[Column[str]] = [
         Column("Resource", title),
-        Column("A block takes", lambda name: uses[name][0], _with_commas, unknown=""),
-        Column("An SM has", lambda name: uses[name][1], _with_commas, unknown=""),
-        Column("Blocks", blocks.get, str),
+        Column("Used per block", lambda name: uses[name][0], _with_commas, unknown=""),
+        Column("Available per SM", lambda name: uses[name][1], _with_commas, unknown=""),
+        Column("Max blocks", blocks.get, str),
         Column("", lambda name: "<- limit" if name in current.limited_by else ""),
     ]
     return Table(columns, [name for name in blocks if blocks[name] is not None]).text()
@@ -249,31 +249,30 @@ def _change(change: LaunchChange) -> str:
 
 def _block_sizes(best: Sequence[Occupancy]) -> str:
     sizes = in_words((result.kernel.threads for result in best), "or")
-    opening = "Best are" if len(best) > 1 else "The best is"
-    return f"{opening} {sizes} threads ({_occupancy_text(best[0])})."
+    return f"Occupancy is highest with {sizes} threads ({_occupancy_text(best[0])})."
 
 
 def _budget(budget: Budget) -> str:
     if budget.reason:
         blocks = pluralize(budget.blocks_per_sm, "block")
-        return f"None gives {blocks} of {budget.threads} threads: {budget.reason}."
+        return f"{blocks} of {budget.threads} threads cannot fit: {budget.reason}."
     return (
-        f"{budget.launch_bounds} allows {budget.registers} registers a thread, and "
-        f"{budget.shared_bytes:,} B of shared memory a block."
+        f"{budget.launch_bounds} allows {budget.registers} registers per thread, and "
+        f"{budget.shared_bytes:,} B of shared memory per block."
     )
 
 
 def _spare(current: Occupancy, spare: int) -> str:
     if not spare:
-        return "A block can take no more at this occupancy."
+        return "A block cannot use any more without lowering the occupancy."
     free = current.gpu.require("shared_bytes_per_block") - current.kernel.shared_bytes
     opt_in = f" ({free:,} B without the opt-in)" if 0 <= free < spare else ""
-    return f"A block can take {spare:,} B more at this occupancy{opt_in}."
+    return f"A block can use {spare:,} B more at this occupancy{opt_in}."
 
 
 def _waves(waves: Waves) -> str:
     text = (
-        f"{pluralize(waves.grid_blocks, 'block')} at {waves.blocks_per_wave:,} a wave: "
+        f"{pluralize(waves.grid_blocks, 'block')} at {waves.blocks_per_wave:,} per wave: "
         f"{pluralize(waves.full_waves, 'full wave')} and "
     )
     if not waves.tail_blocks:
@@ -281,7 +280,7 @@ def _waves(waves: Waves) -> str:
     return (
         f"{text}a tail of {waves.tail_blocks:,}, which fills "
         f"{percent(waves.tail_blocks / waves.blocks_per_wave)} of the GPU. "
-        f"Over all, {percent(waves.efficiency)} of the slots are in use."
+        f"Across all waves, {percent(waves.efficiency)} of the block slots are in use."
     )
 
 
@@ -301,14 +300,14 @@ def _clusters(clusters: Clusters, current: Occupancy) -> str:
         count = format_estimate(waves, _with_commas, words=True)
         text += f", so the grid takes {count} {plural(round(waves.upper or waves.value), 'wave')}"
     if current.kernel.cluster_size > 2:
-        text += ". A cluster lies within one GPC, and cards differ in their GPCs' sizes"
+        text += ". A cluster must fit within one GPC, and GPC sizes vary from card to card"
     if clusters.fewest_resident and current.blocks_per_sm > SURE_BLOCKS_PER_SM:
-        text += f". Clusters may not fill more than {SURE_BLOCKS_PER_SM} of an SM's block slots"
+        text += f". Clusters might not fill more than {SURE_BLOCKS_PER_SM} of an SM's block slots"
     return f"{text}; cudaOccupancyMaxActiveClusters gives your card's count."
 
 
 def _spills(spilled: int) -> str:
-    return f"{spilled:,} B of register spill stores; fewer registers would add more."
+    return f"{spilled:,} B of register spill stores. A lower register cap would spill more."
 
 
 def _warnings(row: KernelOccupancy) -> Iterator[str]:

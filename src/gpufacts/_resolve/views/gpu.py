@@ -48,7 +48,7 @@ def gpu_text(gpu: Gpu, *, everything: bool = False, explain: bool = False) -> st
 
 
 def remarks(gpu: Gpu) -> Iterator[str]:
-    """Upper limits, notes, corrections, and where the device and the catalogue disagree."""
+    """Upper bounds, notes, corrections, and where the device and the catalogue disagree."""
     for why in dict.fromkeys(gpu.upper_limits.values()):
         yield paragraph(f"{AT_MOST} marks an upper bound: {why}.", rest="   ")
     for note in gpu.notes:
@@ -129,7 +129,7 @@ def _explained(gpu: Gpu, facts: list[Fact]) -> str:
     columns: list[Column[Fact]] = [
         Column("Fact", lambda fact: fact.label),
         Column("Value", lambda fact: fact_text(gpu, fact), wraps=True),
-        Column("From", lambda fact: origins[fact.key], wraps=True),
+        Column("Source", lambda fact: origins[fact.key], wraps=True),
     ]
     rates = gpu.explain("rates")
     footnotes = [paragraph(source, first=f"[{mark}] ") for source, mark in sources.items()]
@@ -161,17 +161,22 @@ def _peaks(gpu: Gpu, everything: bool) -> str:
         Column("\nDense", dense.get, show),
         Column("2:4\nsparse", sparse, show, unknown=""),
         Column("Ridge,\nFLOP/B", lambda fact: _ridge(gpu, dense[fact]), three_digits, unknown=""),
-        Column("\nDense peak is", sources.get, wraps=True),
+        Column("\nFormula or source", sources.get, wraps=True),
     ]
     return Table(columns, facts).text()
 
 
 def _rates_alone(gpu: Gpu, facts: list[PeakFact], reason: str) -> str:
-    lines = [paragraph(f"No peaks, as {reason}.")]
+    lines = [paragraph(f"No peaks can be given, because {reason}.")]
     if gpu.architecture:
         full = gpu.architecture.rates
         rates = ", ".join(f"{f.label} {full[f.rate_key]:g}" for f in facts if f.rate_key in full)
-        lines.append(paragraph(f"Operations per clock per SM, at full rate: {rates or UNKNOWN}."))
+        lines.append(
+            paragraph(
+                "Operations per clock per SM, for a product with no reduced rates: "
+                f"{rates or UNKNOWN}."
+            )
+        )
     return "\n".join(lines)
 
 

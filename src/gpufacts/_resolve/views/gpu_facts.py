@@ -39,7 +39,7 @@ class PeakCell(NamedTuple):
 
 
 _CHIP, _COMPUTE, _MEMORY = "Chip", "Compute", "Memory"
-_LIMITS, _BOARD, _RATES = "Limits", "Board, as rated", "Other ceilings"
+_LIMITS, _BOARD, _RATES = "Limits", "Board ratings", "Other peaks"
 
 FACTS = (
     Fact("chip", "Chip", _CHIP),
@@ -103,8 +103,8 @@ FACTS = (
 PEAKS = (
     PeakFact("fp64", "FP64"),
     PeakFact("fp32", "FP32"),
-    PeakFact("fp16", "FP16 ordinary", default_view=False),
-    PeakFact("bf16", "BF16 ordinary", default_view=False),
+    PeakFact("fp16", "FP16 non-tensor", default_view=False),
+    PeakFact("bf16", "BF16 non-tensor", default_view=False),
     PeakFact("tensor_fp64", "FP64 tensor"),
     PeakFact("tensor_tf32", "TF32 tensor"),
     PeakFact("tensor_fp16", "FP16 tensor"),

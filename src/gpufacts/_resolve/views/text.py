@@ -9,7 +9,7 @@ from gpufacts._catalog.views.search import short_name
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.jsonform import json_document
 from gpufacts._render.table import Column, Table
-from gpufacts._render.text import AT_MOST, paragraph, pluralize, sections
+from gpufacts._render.text import AT_MOST, paragraph, sections
 from gpufacts._resolve.info import GpuInfo
 from gpufacts._resolve.views.gpu import gpu_entry, gpu_text, remarks
 from gpufacts._resolve.views.gpu_facts import (
@@ -94,13 +94,13 @@ def info_text(info: GpuInfo) -> str:
         for gpu in gpus:
             kinds.setdefault((gpu.name, gpu.sm_count, gpu.memory_bandwidth_gbs), gpu)
         if len(kinds) < len(gpus):
-            outro = f"The first of each kind among {pluralize(len(gpus), 'GPU')}; --all shows each."
+            outro = f"Of the {len(gpus):,} GPUs, one of each kind is shown. --all shows every one."
             gpus = list(kinds.values())
     # A family is shown as its products, unless it is a device and so has facts of its own.
     if len(gpus) == 1 and (family := gpus[0]).candidates and not family.attributes:
         gpus = list(family.candidates)
         if gpus[0].product:
-            intro = f"{family.name} is one of {len(gpus)} products."
+            intro = f"{family.name} matches {len(gpus)} products."
         else:
             intro = f"{family.name} covers {len(gpus)} kinds of GPU. For peaks, name a product."
         if family.gpu_count:
