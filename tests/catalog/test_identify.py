@@ -73,7 +73,7 @@ def test_a_newer_capability_gets_no_guessed_rate():
     gpu = device("NVIDIA H100 80GB HBM3", (14, 0), 200, 2000, 4000, 8192, max_threads_per_sm=4096)
     assert (str(gpu.compute_capability), gpu.max_threads_per_sm) == ("14.0", 4096)
     assert (gpu.cuda_cores, gpu.memory_bandwidth_gbs) == (None, 8192)
-    with pytest.raises(UnknownFigureError, match="not in the architecture table"):
+    with pytest.raises(UnknownFigureError, match="no data for compute capability 14"):
         gpu.peak_tflops("fp32")
 
 

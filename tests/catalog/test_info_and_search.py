@@ -139,7 +139,7 @@ def test_an_upper_limit_is_marked_and_gets_no_ratio(cli):
 def test_a_laptops_rated_peak_is_no_upper_bound(cli):
     """An RTX 5070 Ti Laptop GPU was measured at 59.2 TFLOP/s in BF16."""
     output = flat(cli("info", "RTX 5070 Ti Laptop").stdout)
-    assert "BF16 tensor 52.3" in output and "no bound on a laptop" in output
+    assert "BF16 tensor 52.3" in output and "can be far from the rated one" in output
     for gpu in gpufacts.search(segment="laptop"):
         assert "peak_tflops" not in gpu.upper_limits
         assert gpu.has_nominal_clock == bool(gpu.sm_clock_mhz)

@@ -368,7 +368,7 @@ def test_a_smaller_model_is_not_taken_for_a_larger_one(name, memory_gib):
 
 @pytest.mark.parametrize("figure", ["many", [80], float("nan"), -1, 10**400])
 def test_narrowing_takes_numbers(figure):
-    with pytest.raises(gpufacts.InputError, match="numbers"):
+    with pytest.raises(gpufacts.InputError, match="must be a number above 0"):
         lookup("A100", memory_gib=figure)
 
 
@@ -430,7 +430,7 @@ def test_mig_slices(name, sm_count, memory_gib, bandwidth):
 def test_vgpus(name, parent, memory_gib):
     gpu = lookup(name)
     assert (gpu.parent.name, gpu.memory_gib) == (parent, memory_gib)
-    assert "shares" in gpu.upper_limits["peak_tflops"]
+    assert "time-sliced" in gpu.upper_limits["peak_tflops"]
 
 
 def test_each_product_is_found_by_its_name_in_any_order_and_case():
@@ -479,3 +479,8 @@ def test_no_lspci_description_gives_another_chip_or_makes_a_gpu_of_a_bridge():
             gpu = lookup(f"NVIDIA Corporation {device.label} (rev a1)")
             assert device.is_gpu, device
             assert gpu.compute_capability in (device.compute_capability, None), device
+
+
+def test_a_mismatch_says_in_words_which_figure_is_unknown():
+    with pytest.raises(gpufacts.UnknownGpuError, match="has 24 GiB and an unknown SM count"):
+        gpufacts.lookup("NVIDIA L2", memory_gib=80)

@@ -153,5 +153,5 @@ def test_a_pair_is_a_compute_capability():
     assert [gpu.name for gpu in find_gpus([(8, 0), (12, 0)])] == ["sm_80", "sm_120"]
     assert gpufacts.occupancy((8, 9), threads=256, registers=32).blocks_per_sm == 6
     assert gpufacts.roofline(PROFILE, gpu=(9, 0)).kernels
-    with pytest.raises(UnknownGpuError, match="not in the table"):
+    with pytest.raises(UnknownGpuError, match="no data for compute capability 14"):
         find_gpu((14, 0))

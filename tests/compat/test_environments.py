@@ -142,7 +142,7 @@ def test_the_machines_own_library_counts_and_is_named(venv, tmp_path, monkeypatc
     write_files(tmp_path, {"cuda/libcufft.so.12": b""})
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "cuda"))
     result = compat(venv.path, "H100")
-    assert result.runs and "lacks libcufft.so.12" in result.notes[0]
+    assert result.runs and "does not include libcufft.so.12" in result.notes[0]
 
 
 def test_optional_libraries_fail_no_environment(venv):

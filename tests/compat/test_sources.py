@@ -145,7 +145,7 @@ def test_zips_nest_only_so_deep(saved):
     content = LIBRARY
     for _ in range(containers.MAX_NESTING + 1):
         content = zipped({"inner.zip": content})
-    with pytest.raises(InputError, match="zips within each other"):
+    with pytest.raises(InputError, match="nested more than 3 deep"):
         device_code(saved("deep.zip", content))
 
 

@@ -258,7 +258,7 @@ def test_a_librarys_own_gaps_neither_need_sass_nor_hide_that_other_code_does(mad
 
 def test_many_gpus_get_a_row_each_and_share_their_paragraphs():
     text = str(compat("8.0", "P100,V100,T4,A100,H100,B200"))
-    assert (text.count("does not run  "), text.count("Its code starts at")) == (5, 1)
+    assert (text.count("does not run  "), text.count("Its code needs")) == (5, 1)
     assert all(f"code=sm_{number}" in text for number in (60, 70, 75, 90, 100))
 
 

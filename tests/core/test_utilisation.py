@@ -34,7 +34,7 @@ def test_bandwidth_utilisation():
     # 16 GB of weights, read 100 times a second, of an H100's 3.35 TB/s.
     assert mbu(16e9 * 100, 1, "H100 SXM") == pytest.approx(0.477, abs=1e-3)
     assert mbu(8 * 16e9, 0.01, "a3-highgpu-8g") == pytest.approx(0.477, abs=1e-3)
-    with pytest.warns(RuntimeWarning, match="once for a whole batch"):
+    with pytest.warns(RuntimeWarning, match="once for the whole batch"):
         assert math.isnan(mbu(16e9 * 1000, 1, "H100 SXM"))
 
 
@@ -87,7 +87,7 @@ def test_a_share_of_an_upper_limit_comes_with_one_warning(step):
         warnings.simplefilter("default")
         assert all(0 < step() < 1 for _ in range(3))
     (warning,) = shown
-    assert "lower limit" in str(warning.message) and warning.filename == __file__
+    assert "lower bound" in str(warning.message) and warning.filename == __file__
 
 
 @pytest.mark.filterwarnings("error")
@@ -129,7 +129,7 @@ def test_a_default_stands_in_for_any_numbers(work, seconds, count):
 
 
 def test_a_default_replaces_nan_but_keeps_its_warning():
-    with pytest.warns(RuntimeWarning, match="no clock"):
+    with pytest.warns(RuntimeWarning, match="at any clock"):
         assert mfu(1e17, 1, "H200", default=None) is None
 
 

@@ -60,7 +60,7 @@ def test_a_target_that_is_not_modelled_spares_the_others(tmp_path):
     found = log_occupancy(path)
     assert {entry.compiled.target for entry in found.kernels} == {"sm_90a"}
     assert [note.partition(".")[0] for note in found.notes] == ["Left out sm_20"]
-    with pytest.raises(InputError, match=r"from compute capability 3\.0"):
+    with pytest.raises(InputError, match=r"compute capability 3\.0 and later"):
         log_occupancy(path, "sm_20")
 
 

@@ -57,7 +57,8 @@ def test_a_cluster_that_cannot_launch(cli, gpu, size, cause):
 
 
 def test_with_no_registers_the_opt_in_is_still_named(cli):
-    assert "with the opt-in" in cli("occupancy", "H100", "--cluster", 16).stderr
+    message = cli("occupancy", "H100", "--cluster", 16).stderr
+    assert "with the opt-in" in " ".join(message.split())
 
 
 def test_an_unknown_limit_is_not_a_refusal():

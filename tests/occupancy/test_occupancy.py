@@ -43,7 +43,7 @@ def test_these_hold_1536_threads_and_not_2048(gpu):
     assert (result.blocks_per_sm * 512, result.occupancy) == (1536, 1)
     budget = launch_advice(result, target_blocks=4).budget
     assert budget.launch_bounds is None
-    assert "48 warps" in budget.reason
+    assert "an SM holds 48" in budget.reason
 
 
 @pytest.mark.parametrize("gpu", ["RTX 5090", "sm_120", "sm_87", "RTX 3090", "sm_86"])

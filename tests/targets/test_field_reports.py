@@ -23,7 +23,7 @@ def test_a_wheel_for_sm_100a_does_not_reach_the_b300(tmp_path, cli):
         archive.writestr("kernels/_c.so", library(fatbin("sm_80", "sm_90a", "sm_100a")))
     result = cli("compat", "--gpu", "B300", wheel)
     assert result.exit_code == 1
-    assert "sm_100a, runs on 10.0 alone" in result.stdout
+    assert "sm_100a, runs only on compute capability 10.0" in result.stdout
     assert "-gencode=arch=compute_103,code=sm_103" in result.stdout
     assert outcome(wheel, "B200") == "native"
 
@@ -50,7 +50,7 @@ def test_cuda_13_builds_start_at_turing(gpu):
     """Comfy-Org/ComfyUI#16438"""
     (verdict,) = compat("7.5;8.0;8.6;9.0;10.0;12.0+PTX", gpu).verdicts
     assert not verdict.runs
-    assert "starts at compute capability 7.5" in verdict.reason
+    assert "needs compute capability 7.5 or later" in verdict.reason
     assert "12.9" in verdict.remedy
     assert outcome("5.0;6.0;7.0;7.5;8.0;8.6;9.0", gpu) == "native"
     with pytest.raises(InputError, match=r"12\.9"):

@@ -1,6 +1,7 @@
 """The choice of targets, and the command."""
 
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -61,9 +62,13 @@ def test_gpus_come_as_arguments_or_options(cli):
             "cannot use the doubled FP32 rate or FP8; --each adds sm_89.",
         ),
         (["A10", "L4"], {}, "cannot use FP8; --each adds sm_89."),
-        (["L4"], {"cuda": "11.7"}, "cannot use FP8; its own target needs CUDA 11.8 or later."),
+        (["L4"], {"cuda": "11.7"}, "cannot use FP8; SASS for sm_89 needs CUDA 11.8 or later."),
         (["B200", "B300"], {"suffix": "f"}, "--each adds sm_103f."),
-        (["RTX 5090", "GB10"], {}, "cannot use what its own target adds; --each adds sm_121."),
+        (
+            ["RTX 5090", "GB10"],
+            {},
+            "features of its own architecture; --each adds sm_121.",
+        ),
     ],
 )
 def test_a_shared_target_says_what_is_lost(gpus, options, note):
@@ -103,12 +108,12 @@ def test_the_command_prefers_the_nvcc_on_path(cli, tmp_path, monkeypatch):
         (["V100", "--cuda", "13.0"], "needs CUDA 12.9 or earlier"),
         (["RTX 5090", "--cuda", "12.4"], "needs CUDA 12.8 or later"),
         (["B200", "--suffix", "f", "--cuda", "12.8"], "needs CUDA 12.9 or later"),
-        (["Tesla K80", "RTX 5090"], "No one CUDA toolkit"),
-        (["sm_80a"], "is in no toolkit"),
+        (["Tesla K80", "RTX 5090"], "No single CUDA toolkit"),
+        (["sm_80a"], "not supported by any toolkit"),
         (["sm_85"], "8.5"),
         (["H100", "--cuda", "12.7"], "not a known CUDA toolkit"),
         (["H100", "--cuda", "latest"], "not a known CUDA toolkit"),
-        (["sm_100f", "--format", "torch"], "takes neither family targets"),
+        (["sm_100f", "--format", "torch"], "does not accept family-specific"),
         (["H100", "RTX 9999"], "RTX 9999"),
     ],
 )
@@ -144,7 +149,7 @@ def test_spellings_of_a_toolkit(spelling):
 
 def test_a_bare_major_and_a_later_minor():
     assert targets("B200", cuda="12").cuda == (12, 9)
-    assert targets("B200", cuda="13.40").notes[0].startswith("Taking CUDA 13.40 as 13.")
+    assert targets("B200", cuda="13.40").notes[0].startswith("Treating CUDA 13.40 as CUDA 13.")
 
 
 @pytest.mark.parametrize(
@@ -184,7 +189,7 @@ def test_the_set_covers_every_gpu_and_has_no_spare_target(data):
 def test_targets_and_compat_name_the_same_driver(cli, gpu, cuda, driver):
     result = targets(gpu, cuda=cuda)
     assert result.least_driver == driver
-    assert f"needs Linux driver {driver}" in cli("targets", gpu, "--cuda", cuda).stderr
+    assert f"needs driver {driver}" in cli("targets", gpu, "--cuda", cuda).stderr
     assert f"needs driver {driver}" in compat(result.cmake, gpu, cuda=cuda).verdicts[0].reason
 
 
@@ -194,3 +199,21 @@ def test_the_result_prints_and_serialises_as_the_command_does(cli):
     assert (
         json.loads(cli("targets", "T4,H100", "--cuda", "12.8", "--json").stdout) == result.to_dict()
     )
+
+
+def test_the_targets_are_saved_as_they_are_printed(cli, tmp_path):
+    text, data = tmp_path / "arch.txt", tmp_path / "arch.json"
+    result = cli("targets", "A100", "H100", "--cuda=12.8", "--format=torch", "-o", text, "-o", data)
+    assert result.stdout == text.read_text() == "8.0;9.0+PTX\n"
+    assert json.loads(data.read_text())["cmake"] == "80-real;90"
+
+
+def test_saved_targets_spare_the_snapshots_and_can_lie_beside_them(cli, tmp_path):
+    snapshot = tmp_path / "node.json"
+    content = (Path(__file__).parents[2] / "examples/fleet/example1.json").read_bytes()
+    snapshot.write_bytes(content)
+    assert cli("targets", tmp_path, "-o", snapshot).exit_code == 2
+    assert snapshot.read_bytes() == content
+    for _ in range(2):
+        result = cli("targets", tmp_path, "--format=torch", "-o", tmp_path / "targets.json")
+        assert result.stdout == "9.0+PTX\n"

@@ -69,7 +69,7 @@ def architecture(capability: ComputeCapability | None) -> Architecture | None:
         generation=generation,
         shared_carveouts_kib=carveouts,
         rates=FrozenMap(rates),
-        product_dependent_rates=frozenset(units_named(rates, product_dependent)),
+        product_dependent_rates=frozenset(_units_named(rates, product_dependent)),
         inferred_rates=inferred,
         source=source,
         **facts,
@@ -95,22 +95,6 @@ def generation_named(text: str) -> list[Architecture]:
         if name in (generation := row["generation"].lower(), *generation.split())
     ]
     return [row for row in rows if row and not row.is_tegra]
-
-
-def units_named(rates: dict[str, Any], names: Iterable[str]) -> list[str]:
-    """The keys of the existing units among `names`. "tensor" is every tensor unit below FP64."""
-    wanted = set(names)
-    return [
-        key
-        for key, rate in rates.items()
-        if rate and (key in wanted or (key != "tensor_fp64" and key.split("_")[0] in wanted))
-    ]
-
-
-@cache
-def _rows() -> dict[ComputeCapability | None, dict[str, str]]:
-    rows = data_rows("architectures.csv")
-    return {ComputeCapability.parse(row["compute_capability"]): row for row in rows}
 
 
 @cache
@@ -151,20 +135,6 @@ def rates_of(
     return FrozenMap(rates), evidence | {"rates": Evidence("published", why)}
 
 
-def _apply_rule(
-    rule: dict[str, Any], rates: dict[str, float], architecture: Architecture
-) -> dict[str, Evidence]:
-    """Scale or remove `rates` in place, and return the evidence for those that were measured."""
-    measured = rule.get("measured", {}).get(str(architecture.compute_capability), {})
-    scales = rule.get("scale", {}) | {key: finding["scale"] for key, finding in measured.items()}
-    for unit, factor in scales.items():
-        for key in units_named(rates, [unit]):
-            rates[key] *= factor
-    for key in units_named(rates, rule.get("unknown", ())):
-        del rates[key]
-    return {key: Evidence("inferred", finding["why"]) for key, finding in measured.items()}
-
-
 def capped_tflops_per_sm(
     exception: str | None, sm_count: int | None, sm_clock_mhz: float | None
 ) -> FrozenMap[str, float]:
@@ -174,3 +144,33 @@ def capped_tflops_per_sm(
     if not published or shape != (published["sm_count"], published["sm_clock_mhz"]):
         return FrozenMap()
     return FrozenMap({key: tflops / sm_count for key, tflops in published["tflops"].items()})
+
+
+def _units_named(rates: dict[str, Any], names: Iterable[str]) -> list[str]:
+    """The keys of the existing units among `names`. "tensor" is every tensor unit below FP64."""
+    wanted = set(names)
+    return [
+        key
+        for key, rate in rates.items()
+        if rate and (key in wanted or (key != "tensor_fp64" and key.split("_")[0] in wanted))
+    ]
+
+
+@cache
+def _rows() -> dict[ComputeCapability | None, dict[str, str]]:
+    rows = data_rows("architectures.csv")
+    return {ComputeCapability.parse(row["compute_capability"]): row for row in rows}
+
+
+def _apply_rule(
+    rule: dict[str, Any], rates: dict[str, float], architecture: Architecture
+) -> dict[str, Evidence]:
+    """Scale or remove `rates` in place, and return the evidence for those that were measured."""
+    measured = rule.get("measured", {}).get(str(architecture.compute_capability), {})
+    scales = rule.get("scale", {}) | {key: finding["scale"] for key, finding in measured.items()}
+    for unit, factor in scales.items():
+        for key in _units_named(rates, [unit]):
+            rates[key] *= factor
+    for key in _units_named(rates, rule.get("unknown", ())):
+        del rates[key]
+    return {key: Evidence("inferred", finding["why"]) for key, finding in measured.items()}

@@ -17,7 +17,7 @@ def driver_names(gpu: Gpu) -> tuple[str, ...]:
 
 
 def shares_driver_name(gpu: Gpu) -> bool:
-    """Whether another product prints one of its names, so that the name alone is no key."""
+    """Whether another product has one of its driver names, so that the name is ambiguous."""
     return not _shared_names().isdisjoint(map(str.casefold, driver_names(gpu)))
 
 

@@ -46,74 +46,6 @@ def products_meant(words: frozenset[str]) -> list[Product]:
     return covered
 
 
-def products_with_words(words: frozenset[str]) -> list[Product]:
-    """The products that have all these words, such as every model whose name has 5060."""
-    return [product for product in _possible(words) if words <= product.allowed_words]
-
-
-def suggestions(words: frozenset[str]) -> tuple[str, ...]:
-    """The names that share most with the words, allowing for one typing error in each."""
-    index = _products_by_word()
-    scores: defaultdict[Product, float] = defaultdict(float)
-    for word in sorted(identifying(words))[:12]:
-        near = {word: 1.0} if word in index else _near_words(word)
-        for known, weight in near.items():
-            for product in index[known]:
-                scores[product] += weight / len(index[known]) ** 0.5
-
-    def rank(product: Product) -> tuple[float, int, int]:
-        return -scores[product], -len(words & product.allowed_words), len(product.name)
-
-    return tuple(product.name for product in sorted(scores, key=rank)[:_SUGGESTIONS])
-
-
-def _possible(words: frozenset[str]) -> list[Product]:
-    """The few rows worth comparing with the words, found by a quick search of their text."""
-    # A short number may be a memory size, as in "a100-80", which the text does not hold.
-    text = search_word(frozenset(w for w in words if not (w.isdigit() and len(w) < 4)) or words)
-    return [product for product in products() if text in product.search_text]
-
-
-def _near_words(word: str) -> dict[str, float]:
-    """Known words one typing error away: dropping a letter from either or both makes them equal.
-
-    The later the error, the more a word weighs, since people seldom get a name's start wrong.
-    """
-    if not 3 <= len(word) <= 20:
-        return {}
-    return {
-        known: 0.5 * (1 + _shared_start(word, known)) / (1 + len(word))
-        for text in _with_a_letter_dropped(word)
-        for known in _words_by_remainder().get(text, ())
-    }
-
-
-def _shared_start(word: str, other: str) -> int:
-    return max(length for length in range(len(word) + 1) if other.startswith(word[:length]))
-
-
-def _with_a_letter_dropped(word: str) -> set[str]:
-    return {word, *(word[:at] + word[at + 1 :] for at in range(len(word)))}
-
-
-@cache
-def _products_by_word() -> dict[str, list[Product]]:
-    index = defaultdict(list)
-    for product in products():
-        for word in identifying(words_of(product.name)) - {"laptop", "ti", "super", "maxq"}:
-            index[word].append(product)
-    return dict(index)
-
-
-@cache
-def _words_by_remainder() -> dict[str, list[str]]:
-    index = defaultdict(list)
-    for word in _products_by_word():
-        for text in _with_a_letter_dropped(word):
-            index[text].append(word)
-    return dict(index)
-
-
 def split_size(words: frozenset[str]) -> tuple[frozenset[str], int] | None:
     """The other words of a name, and the one size in GB that it states."""
     sizes = [word for word in words if re.fullmatch(r"\d+gb", word)]
@@ -163,10 +95,42 @@ def with_doubled_memory(gpus: Sequence[Gpu], memory_gib: float) -> list[Gpu]:
     ]
 
 
+def suggestions(words: frozenset[str]) -> tuple[str, ...]:
+    """The names that share most with the words, allowing for one typing error in each."""
+    index = _products_by_word()
+    scores: defaultdict[Product, float] = defaultdict(float)
+    for word in sorted(identifying(words))[:12]:
+        near = {word: 1.0} if word in index else _near_words(word)
+        for known, weight in near.items():
+            for product in index[known]:
+                scores[product] += weight / len(index[known]) ** 0.5
+
+    def rank(product: Product) -> tuple[float, int, int]:
+        return -scores[product], -len(words & product.allowed_words), len(product.name)
+
+    return tuple(product.name for product in sorted(scores, key=rank)[:_SUGGESTIONS])
+
+
+def _possible(words: frozenset[str]) -> list[Product]:
+    """The few rows worth comparing with the words, found by a quick search of their text."""
+    # A short number may be a memory size, as in "a100-80", which the text does not hold.
+    text = search_word(frozenset(w for w in words if not (w.isdigit() and len(w) < 4)) or words)
+    return [product for product in products() if text in product.search_text]
+
+
+def _products_with_words(words: frozenset[str]) -> list[Product]:
+    """The products that have all these words, such as every model whose name has 5060."""
+    return [product for product in _possible(words) if words <= product.allowed_words]
+
+
+def _least_share(gpu: Gpu) -> float:
+    return _LEAST_SHARE_IF_SHARED if gpu.segment == "embedded" or gpu.parent else _LEAST_SHARE
+
+
 def _is_size_of_a_sibling(gpu: Gpu, size: float) -> bool:
     """Whether a related model is sold with this size: "RTX 5060 16GB" may mean the 5060 Ti."""
     model = frozenset(word for word in identifying(words_of(gpu.name)) if word.isdigit())
-    siblings = (product.gpu for product in products_with_words(model))
+    siblings = (product.gpu for product in _products_with_words(model))
     return any(other.memory_gib == size and other.segment == "desktop" for other in siblings)
 
 
@@ -180,5 +144,41 @@ def _refitted(gpu: Gpu, size: float) -> Gpu:
     return with_figures(gpu, {**unknown, "memory_gib": size}, evidence, name=name)
 
 
-def _least_share(gpu: Gpu) -> float:
-    return _LEAST_SHARE_IF_SHARED if gpu.segment == "embedded" or gpu.parent else _LEAST_SHARE
+def _near_words(word: str) -> dict[str, float]:
+    """Known words one typing error away: dropping a letter from either or both makes them equal.
+
+    The later the error, the more a word weighs, since people seldom get a name's start wrong.
+    """
+    if not 3 <= len(word) <= 20:
+        return {}
+    return {
+        known: 0.5 * (1 + _shared_start(word, known)) / (1 + len(word))
+        for text in _with_a_letter_dropped(word)
+        for known in _words_by_remainder().get(text, ())
+    }
+
+
+def _shared_start(word: str, other: str) -> int:
+    return max(length for length in range(len(word) + 1) if other.startswith(word[:length]))
+
+
+def _with_a_letter_dropped(word: str) -> set[str]:
+    return {word, *(word[:at] + word[at + 1 :] for at in range(len(word)))}
+
+
+@cache
+def _products_by_word() -> dict[str, list[Product]]:
+    index = defaultdict(list)
+    for product in products():
+        for word in identifying(words_of(product.name)) - {"laptop", "ti", "super", "maxq"}:
+            index[word].append(product)
+    return dict(index)
+
+
+@cache
+def _words_by_remainder() -> dict[str, list[str]]:
+    index = defaultdict(list)
+    for word in _products_by_word():
+        for text in _with_a_letter_dropped(word):
+            index[text].append(word)
+    return dict(index)

@@ -27,7 +27,7 @@ _NO_ROW = "This product is not in the catalogue, so only its architecture is kno
 _DESCRIPTION = re.compile(r"\b(([A-Z]{1,2}\d{2,3}B?)(?:GLM|GL|M)?) \[([^\]]+)\]", re.IGNORECASE)
 
 
-class VgpuProfile(NamedTuple):
+class _VgpuProfile(NamedTuple):
     """A vGPU's name, taken apart."""
 
     name: str
@@ -37,64 +37,6 @@ class VgpuProfile(NamedTuple):
     # The number of slices in the MIG instance behind it, if there is one.
     mig_slices: str | None
     size_gib: int
-
-
-def parse_vgpu(name: str) -> VgpuProfile | None:
-    match = _VGPU.fullmatch(name.strip())
-    if match is None:
-        return None
-    board, slices, size, series = match.groups()
-    # With no series letter, "v100-32" is a whole card unless NVIDIA lists a profile of that name.
-    if not series and not _is_listed(name):
-        return None
-    devices = _vgpu_boards().get(_board_key(board), frozenset())
-    return VgpuProfile(name, board, devices, slices, int(size))
-
-
-def _vgpu_on(profile: VgpuProfile, parent: Gpu, mig: str | None) -> Gpu:
-    """A vGPU on `parent`, backed by a MIG slice if its name says so."""
-    members = []
-    for member in parent.members:
-        backing = mig or _backing_slice(profile, member)
-        members.append(
-            with_figures(
-                mig_slice(member, backing) if backing else member,
-                # A profile of size 0 has 512 MB.
-                {"memory_gib": profile.size_gib or 0.5},
-                Evidence("published", "the profile's name"),
-                name=f"{profile.name} on {member.name}" if parent.candidates else profile.name,
-                vgpu_profile=profile.name,
-                parent=member,
-            )
-        )
-    return family(profile.name, members)
-
-
-def _backing_slice(profile: VgpuProfile, parent: Gpu) -> str | None:
-    """The MIG profile that a vGPU's name implies."""
-    if not profile.mig_slices:
-        return None
-    start = f"{profile.mig_slices}g."
-    listed = [name for name in mig_profiles(parent) if name.startswith(start)]
-    return listed[0] if len(listed) == 1 else f"{start}{profile.size_gib}gb"
-
-
-def _board_key(board: str) -> frozenset[str]:
-    return words_of(board) - {"grid", "geforce"}
-
-
-def _is_listed(name: str) -> bool:
-    return name.casefold() in map(str.casefold, vgpu_devices())
-
-
-@cache
-def _vgpu_boards() -> dict[frozenset[str], frozenset[int]]:
-    boards: dict[frozenset[str], frozenset[int]] = {}
-    for name, devices in vgpu_devices().items():
-        if match := _VGPU.fullmatch(name):
-            key = _board_key(match[1])
-            boards[key] = boards.get(key, frozenset()) | devices
-    return boards
 
 
 def through_pci_tables(name: str, whole_text: str, mig: str | None) -> Gpu | None:
@@ -130,29 +72,6 @@ def _by_description(text: str) -> Gpu | None:
     return family(name, members) if members else _chip_gpu(name, [chip])
 
 
-def _by_vgpu_name(name: str, mig: str | None) -> Gpu | None:
-    if (profile := parse_vgpu(name)) is None:
-        return None
-    board, devices, size_gib = profile.board, profile.devices, profile.size_gib
-    on_devices = _without_rare(
-        [product for device in devices for product in _device_products(device)]
-    )
-    # Boards can share a device ID, as the A2 and the A16 do.
-    named = covered_products(words_of(board) - {"grid"})
-    hosts = [product for product in named if product in on_devices or not devices] or on_devices
-    if not devices:
-        # Only professional boards host vGPUs.
-        hosts = [p for p in hosts if p.row["segment"] in ("datacenter", "workstation")]
-    members = [host.gpu for host in hosts] or [
-        _device_gpu(PciId(device=d)) for d in sorted(devices)
-    ]
-    if not members:
-        return None
-    parent = family(board, members)
-    largest = max(member.memory_gib or size_gib for member in parent.members)
-    return _vgpu_on(profile, parent, mig) if size_gib <= largest * _MOST_VGPU_SHARE else None
-
-
 def _by_chip(name: str) -> Gpu | None:
     """A chip by its own name, or the chip of a product that has no row."""
     words = words_of(name)
@@ -174,6 +93,115 @@ def _by_chip(name: str) -> Gpu | None:
     if ids and all(_device_products(id.device) for id in ids):
         return family(title, list(map(_device_gpu, ids)))
     return _chip_gpu(title if is_exact else name, chips)
+
+
+def _by_vgpu_name(name: str, mig: str | None) -> Gpu | None:
+    if (profile := _parse_vgpu(name)) is None:
+        return None
+    board, devices, size_gib = profile.board, profile.devices, profile.size_gib
+    on_devices = _without_rare(
+        [product for device in devices for product in _device_products(device)]
+    )
+    # Boards can share a device ID, as the A2 and the A16 do.
+    named = covered_products(words_of(board) - {"grid"})
+    hosts = [product for product in named if product in on_devices or not devices] or on_devices
+    if not devices:
+        # Only professional boards host vGPUs.
+        hosts = [p for p in hosts if p.row["segment"] in ("datacenter", "workstation")]
+    members = [host.gpu for host in hosts] or [
+        _device_gpu(PciId(device=d)) for d in sorted(devices)
+    ]
+    if not members:
+        return None
+    parent = family(board, members)
+    largest = max(member.memory_gib or size_gib for member in parent.members)
+    return _vgpu_on(profile, parent, mig) if size_gib <= largest * _MOST_VGPU_SHARE else None
+
+
+def _parse_vgpu(name: str) -> _VgpuProfile | None:
+    match = _VGPU.fullmatch(name.strip())
+    if match is None:
+        return None
+    board, slices, size, series = match.groups()
+    # With no series letter, "v100-32" is a whole card unless NVIDIA lists a profile of that name.
+    if not series and not _is_listed(name):
+        return None
+    devices = _vgpu_boards().get(_board_key(board), frozenset())
+    return _VgpuProfile(name, board, devices, slices, int(size))
+
+
+def _vgpu_on(profile: _VgpuProfile, parent: Gpu, mig: str | None) -> Gpu:
+    """A vGPU on `parent`, backed by a MIG slice if its name says so."""
+    members = []
+    for member in parent.members:
+        backing = mig or _backing_slice(profile, member)
+        members.append(
+            with_figures(
+                mig_slice(member, backing) if backing else member,
+                # A profile of size 0 has 512 MB.
+                {"memory_gib": profile.size_gib or 0.5},
+                Evidence("published", "the profile's name"),
+                name=f"{profile.name} on {member.name}" if parent.candidates else profile.name,
+                vgpu_profile=profile.name,
+                parent=member,
+            )
+        )
+    return family(profile.name, members)
+
+
+def _backing_slice(profile: _VgpuProfile, parent: Gpu) -> str | None:
+    """The MIG profile that a vGPU's name implies."""
+    if not profile.mig_slices:
+        return None
+    start = f"{profile.mig_slices}g."
+    listed = [name for name in mig_profiles(parent) if name.startswith(start)]
+    return listed[0] if len(listed) == 1 else f"{start}{profile.size_gib}gb"
+
+
+def _board_key(board: str) -> frozenset[str]:
+    return words_of(board) - {"grid", "geforce"}
+
+
+def _is_listed(name: str) -> bool:
+    return name.casefold() in map(str.casefold, vgpu_devices())
+
+
+@cache
+def _vgpu_boards() -> dict[frozenset[str], frozenset[int]]:
+    boards: dict[frozenset[str], frozenset[int]] = {}
+    for name, devices in vgpu_devices().items():
+        if match := _VGPU.fullmatch(name):
+            key = _board_key(match[1])
+            boards[key] = boards.get(key, frozenset()) | devices
+    return boards
+
+
+def _device_gpu(pci_id: PciId) -> Gpu:
+    """The physical GPU with this PCI ID."""
+    listed = _device_products(pci_id.device)
+    if len(listed) == 1 and listed[0].own_columns:
+        return listed[0].gpu
+    device = pci_entry(pci_id)
+    if not device.is_gpu:
+        raise UnknownGpuError(f"PCI ID {pci_id} is not a GPU: {device.label or device.function}.")
+    names = () if device.is_vgpu else device.names
+    if pci_id.subsystem is not None and names:
+        # The subsystem can name another product than the device ID does.
+        named = [product for name in names for product in exact_products(words_of(name))]
+        same_name = [p for p in listed if any(_goes_by(p, name) for name in names)]
+        renamed = [p for p in named if p.gpu.compute_capability == device.compute_capability]
+        # The driver's name may also say less than the row's, as "NVIDIA H100" does.
+        covered = [p for p in listed if any(p.is_covered_by(words_of(name)) for name in names)]
+        listed = same_name or renamed or covered
+    else:
+        listed = _without_rare(listed)
+    name = " / ".join(names[:3]) or device.label or str(pci_id)
+    if not listed:
+        if gpu := _chip_gpu(name, [device.chip] if device.chip else []):
+            return gpu
+        raise UnknownGpuError(f"PCI ID {pci_id} is {name}, but gpufacts does not know its chip.")
+    chip = {"chip": device.chip} if device.chip else {}
+    return family(name, [with_figures(product.gpu, chip, _FROM_TABLE) for product in listed])
 
 
 def _ids_labelled(ending: str) -> list[PciId]:
@@ -221,34 +249,6 @@ def _without_rare(members: list[Product]) -> list[Product]:
 def _goes_by(product: Product, name: str) -> bool:
     """Whether the product goes by this name, or is the laptop part that prints it."""
     return bool(product.spellings & {words_of(name), words_of(f"{name} Laptop")})
-
-
-def _device_gpu(pci_id: PciId) -> Gpu:
-    """The physical GPU with this PCI ID."""
-    listed = _device_products(pci_id.device)
-    if len(listed) == 1 and listed[0].own_columns:
-        return listed[0].gpu
-    device = pci_entry(pci_id)
-    if not device.is_gpu:
-        raise UnknownGpuError(f"PCI ID {pci_id} is not a GPU: {device.label or device.function}.")
-    names = () if device.is_vgpu else device.names
-    if pci_id.subsystem is not None and names:
-        # The subsystem can name another product than the device ID does.
-        named = [product for name in names for product in exact_products(words_of(name))]
-        same_name = [p for p in listed if any(_goes_by(p, name) for name in names)]
-        renamed = [p for p in named if p.gpu.compute_capability == device.compute_capability]
-        # The driver's name may also say less than the row's, as "NVIDIA H100" does.
-        covered = [p for p in listed if any(p.is_covered_by(words_of(name)) for name in names)]
-        listed = same_name or renamed or covered
-    else:
-        listed = _without_rare(listed)
-    name = " / ".join(names[:3]) or device.label or str(pci_id)
-    if not listed:
-        if gpu := _chip_gpu(name, [device.chip] if device.chip else []):
-            return gpu
-        raise UnknownGpuError(f"PCI ID {pci_id} is {name}, but gpufacts does not know its chip.")
-    chip = {"chip": device.chip} if device.chip else {}
-    return family(name, [with_figures(product.gpu, chip, _FROM_TABLE) for product in listed])
 
 
 @cache

@@ -19,7 +19,7 @@ from gpufacts._core.jsonform import known_peak
 from gpufacts._core.peaks import PRECISIONS
 
 # What a condition or a sort can name besides a precision, and the Gpu field of each.
-KEYS = {
+_KEYS = {
     "cc": "compute_capability",
     "sms": "sm_count",
     "clock": "sm_clock_mhz",
@@ -126,17 +126,17 @@ def _key(name: str) -> str:
     """The precision or the Gpu field that a condition or a sort names."""
     match = _CONDITION.fullmatch(name)
     key = (match[1] if match else name).lower()
-    key = KEYS.get(key, key)
-    if key not in (*KEYS.values(), *PRECISIONS):
+    key = _KEYS.get(key, key)
+    if key not in (*_KEYS.values(), *PRECISIONS):
         raise InputError(
-            f"Cannot search by {name!r}. Use one of {', '.join((*KEYS, *PRECISIONS))}."
+            f"Cannot search by {name!r}. Use one of {', '.join((*_KEYS, *PRECISIONS))}."
         )
     return key
 
 
 def _usual_columns(keys: list[str]) -> list[str]:
     """The main figures, and whatever the search asked about."""
-    fields = [field for field in KEYS.values() if field in keys and field not in _MAIN_COLUMNS]
+    fields = [field for field in _KEYS.values() if field in keys and field not in _MAIN_COLUMNS]
     precisions = [precision for precision in PRECISIONS if precision in keys]
     return [*_MAIN_COLUMNS, *fields, *(precisions or ["fp32", "bf16"])]
 
@@ -146,15 +146,15 @@ def _chosen_columns(columns: Iterable[str]) -> list[str]:
     # The name is always the first column.
     names = [name for name in re.findall(r"[^,\s]+", text.lower()) if name != "name"]
     # A field can be shown if some product has a plain value for it.
-    for name in set(names) - {*KEYS, *PRECISIONS, *NAME_COLUMNS}:
+    for name in set(names) - {*_KEYS, *PRECISIONS, *NAME_COLUMNS}:
         values = (getattr(product.gpu, name, None) for product in products())
         is_plain = any(isinstance(value, str | Real | ComputeCapability) for value in values)
         if name.startswith("_") or not is_plain:
             raise InputError(
-                f"There is no column {name!r}. Use one of {', '.join((*KEYS, *PRECISIONS))}, or "
+                f"There is no column {name!r}. Use one of {', '.join((*_KEYS, *PRECISIONS))}, or "
                 "another field such as chip, memory_type or l2_bytes."
             )
-    return list(dict.fromkeys(KEYS.get(name, name) for name in names))
+    return list(dict.fromkeys(_KEYS.get(name, name) for name in names))
 
 
 def _one_of(what: str, text: str, choices: Iterable[str]) -> frozenset[str]:

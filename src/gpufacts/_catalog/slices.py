@@ -86,7 +86,7 @@ def _slice(
     evidence = dict.fromkeys(figures, Evidence("absent", f"no source gives it for MIG {profile}"))
     if row:
         share = float(row["memory_eighths"]) / 8
-        # A share that is no whole number of eighths was read from a real slice.
+        # A share that is not a whole number of eighths was read from a real slice.
         limit = _NOMINAL_SHARE if row["memory_eighths"].isdigit() and share < 1 else None
         for field in shared:
             if whole := getattr(parent, field):

@@ -48,7 +48,7 @@ def read_report(path: StrPath) -> BugReport | None:
     if not is_stream and not _may_be_report(path):
         return None
     name = "standard input" if path == "-" else os.fspath(path)
-    report = parse_report(read_text(path, limit_mb=_LARGEST_MB), name)
+    report = _parse_report(read_text(path, limit_mb=_LARGEST_MB), name)
     if is_stream and not report:
         raise InputError(
             f"There is no output of `python -m torch.utils.collect_env` in {name}. Nothing else "
@@ -57,7 +57,7 @@ def read_report(path: StrPath) -> BugReport | None:
     return report
 
 
-def parse_report(text: str, name: str) -> BugReport | None:
+def _parse_report(text: str, name: str) -> BugReport | None:
     # A binary may have the labels among its strings.
     if "\0" in text:
         return None

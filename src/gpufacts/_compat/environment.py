@@ -101,18 +101,18 @@ def package_of(name: str, version: str, binaries: Sequence[CodeFile]) -> Install
     )
 
 
-def holds_torch(files: Sequence[CodeFile]) -> bool:
+def _holds_torch(files: Sequence[CodeFile]) -> bool:
     return any(is_torch_core(file.name) for file in files)
 
 
 def is_torch(package: InstalledPackage) -> bool:
     # Conda has PyTorch's libraries in a package named libtorch.
-    return package.name == "torch" or holds_torch(package.files)
+    return package.name == "torch" or _holds_torch(package.files)
 
 
 def _with_torch(packages: list[InstalledPackage], torch: InstalledTorch) -> list[InstalledPackage]:
     """Account for a PyTorch whose kernels were not found: it has none, or it has lost them."""
-    if any(holds_torch(p.files) or (p.name.endswith("torch") and p.errors) for p in packages):
+    if any(_holds_torch(p.files) or (p.name.endswith("torch") and p.errors) for p in packages):
         return packages
     empty = InstalledPackage(name="torch", version=torch.version, files=())
     package = next(filter(is_torch, packages), empty)

@@ -130,7 +130,7 @@ def environment_at(path: Path) -> Environment | None:
         return next((environment_at(prefix) for prefix in prefixes if _is_prefix(prefix)), None)
     if _is_prefix(path):
         return Environment(str(path), [*_site_folders(path), *_base_site_folders(path)], path)
-    # An unpacked wheel has one .dist-info too, and is no environment.
+    # An unpacked wheel has one .dist-info too, but is not an environment.
     is_site = path.resolve().name in _SITE_NAMES
     if (is_site and path.is_dir()) or len(list(path.glob("*.*-info"))) > 1:
         # Conda keeps the libraries of its Python packages two or three folders up.
@@ -156,7 +156,7 @@ def installs_named(name: str) -> list[Install]:
     ]
 
 
-def normal_name(package: str) -> str:
+def _normal_name(package: str) -> str:
     return re.sub("[-_.]", "_", package.lower())
 
 
@@ -178,7 +178,7 @@ def _python_install(distribution: metadata.Distribution) -> Install:
     install = Install(name, about.get("Version", ""), _loadable(names, root))
     if not names:
         # setup.py and Linux distributions leave out RECORD, and may list no folder either.
-        return _with_binaries(install, [root / top for top in tops or {name, normal_name(name)}])
+        return _with_binaries(install, [root / top for top in tops or {name, _normal_name(name)}])
     if not re.search(r'"editable": *true', origin):
         return install
     places = _editable_places(root / n for n in names if "/" not in n) or _project(origin)
@@ -210,7 +210,7 @@ def _with_binaries(install: Install, places: Iterable[Path]) -> Install:
 def _with_unlisted(installs: list[Install], folders: Iterable[Path]) -> list[Install]:
     """Add what was copied in or built in place, to the package that its folder is named after."""
     listed = {path for install in installs for path in install.files.values()}
-    by_name = {normal_name(install.name): install for install in reversed(installs)}
+    by_name = {_normal_name(install.name): install for install in reversed(installs)}
     for folder in folders:
         try:
             unlisted = {n: path for n, path in _binaries_in(folder).items() if path not in listed}
@@ -219,9 +219,9 @@ def _with_unlisted(installs: list[Install], folders: Iterable[Path]) -> list[Ins
             continue
         for name, path in unlisted.items():
             top = re.split("[/.]", name)[0]
-            if normal_name(top) not in by_name:
-                installs.append(by_name.setdefault(normal_name(top), Install(top, "", {})))
-            files = by_name[normal_name(top)].files
+            if _normal_name(top) not in by_name:
+                installs.append(by_name.setdefault(_normal_name(top), Install(top, "", {})))
+            files = by_name[_normal_name(top)].files
             files[path.as_posix() if name in files else name] = path
     return installs
 
@@ -240,7 +240,7 @@ def _paths_in(pointer: Path) -> list[Path]:
     """The paths that a .pth or .egg-link file adds to Python's import path."""
     lines = map(str.strip, read_text(pointer, limit_mb=1).splitlines() if pointer.is_file() else ())
     paths = (line for line in lines if line and not line.startswith(("#", "import ", "import\t")))
-    # The second line of an .egg-link is no such path.
+    # The second line of an .egg-link is not an import path.
     most = 1 if pointer.suffix == ".egg-link" else None
     return [Path(os.path.normpath(pointer.parent / path)) for path in paths][:most]
 

@@ -142,7 +142,7 @@ class Loader:
         return [_first_cuda_with(image.ir_version)] if image.ir_version else []
 
 
-def links_for(module: CodeModule, capability: ComputeCapability) -> bool:
+def _links_for(module: CodeModule, capability: ComputeCapability) -> bool:
     """Whether a link for that capability can take any of the module's images."""
     return any(
         machine_code_runs_on(image.target, capability, orin_is_ampere=True)
@@ -225,14 +225,14 @@ def _load_modules(file: CodeFile, loader: Loader, any_loadable: bool) -> Iterato
     for module, copies in file.distinct_modules.items():
         # Beside real code, LTO IR that suits the GPU is input to a later link, and no gap.
         is_lto = all(image.kind == "lto_ir" for image in module.images)
-        if any_loadable and is_lto and links_for(module, loader.capability):
+        if any_loadable and is_lto and _links_for(module, loader.capability):
             continue
         loading = loader.load(module, file.cuda)
         yield _ModuleLoading(module, copies, loading)
         if loading.status == "native" and loading.image:
             # nvlink only warns of an object that lacks a target, and links without its kernels.
             linked_for = loading.image.target.capability
-            unlinked |= {part: None for part in module.parts if not links_for(part, linked_for)}
+            unlinked |= {part: None for part in module.parts if not _links_for(part, linked_for)}
     yield from (_ModuleLoading(part, 1, Loading("missing")) for part in unlinked)
 
 

@@ -247,7 +247,7 @@ def _wheels(binaries: Sequence[CodeFile]) -> tuple[InstalledPackage, ...]:
     others = package_of("the other files", "", groups.pop(None, []))
     wheels = [package_of(str(name), "", files) for name, files in groups.items()]
     if others.files:
-        # A package may carry a wheel such as pip's along, which is no part of a release.
+        # A package may carry a wheel such as pip's along, which is not part of the release.
         wheels = [wheel for wheel in wheels if wheel.files or wheel.errors or "/" not in wheel.name]
     return (*wheels, others) if wheels and (others.files or others.errors) else tuple(wheels)
 

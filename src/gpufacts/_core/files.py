@@ -23,7 +23,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 _WRITE_ONLY_ENDINGS = (".png", ".svg", ".pdf", ".html", ".prom")
 # How the JSON, CSV and text reports begin, for each command that reads a folder.
 _REPORT_START = re.compile(
-    rb"\W*(format\W+\d+\W+(healthy|verdict|name|mode|source)\W|"
+    rb"\W*(format\W+\d+\W+(healthy|verdict|name|mode|source|cuda\W+[\d.]+\W+nvcc)\W|"
     rb"machine\W+file\W+group\W+stands_out|name\W+rank\W+launches\W|"
     rb"name\W+shape\W+precision\W+category\W|[\d,]+ machines?, (at most )?[\d,]+ GPUs?: )"
 )

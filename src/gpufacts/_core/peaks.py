@@ -178,7 +178,8 @@ def _rate_key(precision: str, unit: str, accumulate: str | None) -> str:
     widened = "fp32" if unit == "tensor" and precision != "fp64" else precision
     if accumulator != ("int32" if precision.startswith("int") else widened):
         raise UnsupportedPrecisionError(
-            f"{precision.upper()} on {_UNIT_NAMES[unit]} does not accumulate in {accumulator.upper()}."
+            f"{precision.upper()} on {_UNIT_NAMES[unit]} does not accumulate in "
+            f"{accumulator.upper()}."
         )
     return key
 

@@ -61,7 +61,7 @@ def advise(
             per_wave = _blocks_per_wave(current, clusters) if grid_blocks or clusters else None
             waves = _waves(grid_blocks, per_wave) if grid_blocks and per_wave else None
         except UnknownFigureError as error:
-            notes.append(f"Waves cannot be counted without the SM count. {error}")
+            notes.append(f"Waves cannot be counted. {error}")
     if current.is_upper_bound:
         notes.append(why_upper_bound(current))
     if idle := -current.kernel.threads % WARP_SIZE:
@@ -78,6 +78,10 @@ def advise(
         clusters=clusters,
         notes=tuple(notes),
     )
+
+
+def advice_on(launch: Occupancy | LaunchAdvice) -> LaunchAdvice:
+    return launch if isinstance(launch, LaunchAdvice) else advise(launch)
 
 
 def why_upper_bound(current: Occupancy) -> str:
@@ -215,7 +219,3 @@ def _waves(grid_blocks: int, blocks_per_wave: int) -> Waves:
         tail_blocks=tail_blocks,
         efficiency=grid_blocks / round_up(grid_blocks, blocks_per_wave),
     )
-
-
-def advice_on(launch: Occupancy | LaunchAdvice) -> LaunchAdvice:
-    return launch if isinstance(launch, LaunchAdvice) else advise(launch)

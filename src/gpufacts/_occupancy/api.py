@@ -32,42 +32,6 @@ _POWERS = {"k": 1, "m": 2}
 _MOST_GRID_BLOCKS = (2**31 - 1) * 65535**2
 
 
-def parse_bytes(size: int | str) -> int:
-    """49152 from 49152, "49,152", "48K", "48 KB", "48KiB" or Nsight Compute's "49.15 Kbyte"."""
-    if not isinstance(size, str):
-        return whole_number(size, "shared memory in bytes", least=0)
-    match = _SIZE.fullmatch(size.strip().lower())
-    unit = match and (match["nsight"] or match["binary"])
-    # 49.152 and 1,500K mean one thing in English and another in German.
-    if not match or ("," if unit else ".") in match["number"]:
-        raise InputError(f"Cannot read {size!r} as a size. Write it as 49152, 48K, 48KiB or 47.5K.")
-    number, power = Decimal(match["number"].replace(",", "")), _POWERS.get(unit or "", 0)
-    if match["nsight"]:
-        # Nsight Compute rounds to two decimals.
-        return int(unrounded_shared_bytes(float(number * 1000**power), 1000**power / 200))
-    # CUDA's documents, like its users, mean 1024 bytes by KB.
-    exact = number * 1024**power
-    if exact % 1:
-        raise InputError(
-            f"{size!r} is ambiguous: it is {exact:,.0f} B if K means 1024, and "
-            f"{number * 1000**power:,.0f} B if K means 1000, as in Nsight Compute's Kbyte. Give "
-            "the size in bytes, or a whole size such as 48K."
-        )
-    return int(exact)
-
-
-def whole_number(value: Any, what: str, *, least: int, most: int = _LARGEST) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        number = int(value) if isinstance(value, float) and value.is_integer() else least - 1
-    if least <= number <= most:
-        return number
-    has_most = most != _LARGEST or number > most
-    allowed = f"from {least} to {most:,}" if has_most else f"of {least} or more"
-    raise InputError(f"Give {what} as a whole number {allowed}, not {value!r}.")
-
-
 def occupancy(
     gpu: GpuSpecs,
     *,
@@ -251,3 +215,39 @@ def kinds_of_gpu(spec: GpuSpecs) -> list[Gpu]:
         for kind in [gpu] if len(capabilities) == 1 else (lookup(c.sm) for c in capabilities):
             kinds.setdefault((kind.name, kind.sm_count), kind)
     return list(kinds.values())
+
+
+def parse_bytes(size: int | str) -> int:
+    """49152 from 49152, "49,152", "48K", "48 KB", "48KiB" or Nsight Compute's "49.15 Kbyte"."""
+    if not isinstance(size, str):
+        return whole_number(size, "shared memory in bytes", least=0)
+    match = _SIZE.fullmatch(size.strip().lower())
+    unit = match and (match["nsight"] or match["binary"])
+    # 49.152 and 1,500K mean one thing in English and another in German.
+    if not match or ("," if unit else ".") in match["number"]:
+        raise InputError(f"Cannot read {size!r} as a size. Write it as 49152, 48K, 48KiB or 47.5K.")
+    number, power = Decimal(match["number"].replace(",", "")), _POWERS.get(unit or "", 0)
+    if match["nsight"]:
+        # Nsight Compute rounds to two decimals.
+        return int(unrounded_shared_bytes(float(number * 1000**power), 1000**power / 200))
+    # CUDA's documents, like its users, mean 1024 bytes by KB.
+    exact = number * 1024**power
+    if exact % 1:
+        raise InputError(
+            f"{size!r} is ambiguous: it is {exact:,.0f} B if K means 1024, and "
+            f"{number * 1000**power:,.0f} B if K means 1000, as in Nsight Compute's Kbyte. Give "
+            "the size in bytes, or a whole size such as 48K."
+        )
+    return int(exact)
+
+
+def whole_number(value: Any, what: str, *, least: int, most: int = _LARGEST) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = int(value) if isinstance(value, float) and value.is_integer() else least - 1
+    if least <= number <= most:
+        return number
+    has_most = most != _LARGEST or number > most
+    allowed = f"from {least} to {most:,}" if has_most else f"of {least} or more"
+    raise InputError(f"Give {what} as a whole number {allowed}, not {value!r}.")

@@ -11,68 +11,14 @@ from gpufacts._core.errors import UnknownFigureError
 from gpufacts._core.gpu import Gpu
 from gpufacts._occupancy.result import BlockResources, Clusters, Occupancy
 
-_SMS_PER_TPC = 2
-# NVIDIA does not say whether clusters can fill every block slot, so the low end counts only these.
+MAX_BARRIERS_PER_BLOCK = 16
+# NVIDIA does not say whether clusters can fill every block slot of an SM, so the low end of the
+# range of resident clusters counts only this many slots.
 SURE_BLOCKS_PER_SM = 8
 
 _FIRST_MODELLED = (3, 0)
 _LAUNCH_PARTITIONS = 4
-MAX_BARRIERS_PER_BLOCK = 16
-
-
-def cluster_refusal(gpu: Gpu, size: int) -> str | None:
-    """Why clusters of `size` blocks cannot launch, or None if they can."""
-    architecture: Architecture = gpu.require("architecture")
-    portable = architecture.max_blocks_per_cluster
-    opt_in = architecture.max_blocks_per_cluster_optin
-    if portable == 0:
-        return "Thread block clusters need compute capability 9.0 or later."
-    if portable and size <= portable:
-        return None
-    if opt_in is None:
-        known = f" Sizes up to {portable} are portable." if portable else ""
-        raise UnknownFigureError(
-            f"The largest cluster size of {architecture.compute_capability.sm} is unknown.{known} "
-            "On the GPU itself, cudaOccupancyMaxPotentialClusterSize gives it."
-        )
-    if size > opt_in:
-        return f"A cluster has at most {opt_in} blocks, even with the opt-in, not {size}."
-    return None
-
-
-def needs_cluster_opt_in(current: Occupancy) -> bool:
-    """Whether a launch that can run has clusters that are not portable."""
-    size = current.kernel.cluster_size
-    return size > 1 and size > (current.gpu.require("architecture").max_blocks_per_cluster or 0)
-
-
-def resident_clusters(current: Occupancy, grid_blocks: int | None) -> Clusters:
-    """The range over every way in which the GPU's SMs could be divided among its GPCs."""
-    architecture: Architecture = current.gpu.require("architecture")
-    size, sms = current.kernel.cluster_size, current.gpu.sm_count
-    portable = architecture.max_blocks_per_cluster or 0
-    most = sms and sms * current.blocks_per_sm // size
-    # A GPC is made of whole TPCs, so clusters of two leave no SM over.
-    stranded_per_gpc = size - math.gcd(size, _SMS_PER_TPC)
-    fewest = None
-    if sms and not current.is_upper_bound and (architecture.max_gpcs or not stranded_per_gpc):
-        usable = max(sms - stranded_per_gpc * (architecture.max_gpcs or 0), 0)
-        fewest = math.ceil(usable / size) * min(current.blocks_per_sm, SURE_BLOCKS_PER_SM)
-        fewest = min(fewest, most or 0)
-
-    def waves(resident: int | None) -> int | None:
-        if not (grid_blocks and resident):
-            return None
-        return (grid_blocks // size + resident - 1) // resident
-
-    return Clusters(
-        portable_size=portable,
-        needs_opt_in=needs_cluster_opt_in(current),
-        fewest_resident=fewest,
-        most_resident=most,
-        fewest_waves=waves(most),
-        most_waves=waves(fewest),
-    )
+_SMS_PER_TPC = 2
 
 
 class _Limits(NamedTuple):
@@ -130,7 +76,7 @@ def fit(gpu: Gpu, kernel: BlockResources) -> Occupancy:
     by_resource |= dict.fromkeys(refusals, 0)
 
     blocks = min(allowed for allowed in by_resource.values() if allowed is not None)
-    if kernel.cluster_size > 1 and (refusal := cluster_refusal(gpu, kernel.cluster_size)):
+    if kernel.cluster_size > 1 and (refusal := _cluster_refusal(gpu, kernel.cluster_size)):
         refusals["clusters"], blocks = refusal, 0
     return Occupancy(
         gpu=gpu,
@@ -144,13 +90,6 @@ def fit(gpu: Gpu, kernel: BlockResources) -> Occupancy:
         is_upper_bound=bool(kernel.unknown)
         and _may_hold_fewer(kernel, rules.barriers_per_sm, blocks),
     )
-
-
-def _may_hold_fewer(kernel: BlockResources, sm_barriers: int | None, blocks: int) -> bool:
-    """Whether the resources that are unknown could limit an SM to fewer than `blocks`."""
-    if "shared_bytes" in kernel.unknown:
-        return blocks > 0
-    return sm_barriers is not None and sm_barriers // MAX_BARRIERS_PER_BLOCK < blocks
 
 
 def refit(current: Occupancy, **changes: Any) -> Occupancy:
@@ -170,6 +109,10 @@ def most_shared_bytes(gpu: Gpu) -> int:
 def barriers_per_sm(gpu: Gpu) -> int | None:
     """None before Hopper, where barriers limit nothing."""
     return gpu.architecture.barriers_per_sm if gpu.architecture else None
+
+
+def round_up(count: int, unit: int) -> int:
+    return (count + unit - 1) // unit * unit
 
 
 def _limits_of(gpu: Gpu) -> _Limits:
@@ -214,12 +157,70 @@ def _refusals(
         yield "barriers", f"A block has at most {most} barriers, not {kernel.barriers}."
 
 
-def round_up(count: int, unit: int) -> int:
-    return (count + unit - 1) // unit * unit
-
-
 def _carveout(gpu: Gpu, wanted_bytes: int) -> int:
     """The smallest split of L1 and shared memory that gives `wanted_bytes`."""
     sizes = gpu.require("architecture").shared_carveouts_kib
     fitting = (kib * 1024 for kib in sizes if kib * 1024 >= wanted_bytes)
     return min(fitting, default=int(gpu.require("shared_bytes_per_sm")))
+
+
+def _may_hold_fewer(kernel: BlockResources, sm_barriers: int | None, blocks: int) -> bool:
+    """Whether the resources that are unknown could limit an SM to fewer than `blocks`."""
+    if "shared_bytes" in kernel.unknown:
+        return blocks > 0
+    return sm_barriers is not None and sm_barriers // MAX_BARRIERS_PER_BLOCK < blocks
+
+
+def needs_cluster_opt_in(current: Occupancy) -> bool:
+    """Whether a launch that can run has clusters that are not portable."""
+    size = current.kernel.cluster_size
+    return size > 1 and size > (current.gpu.require("architecture").max_blocks_per_cluster or 0)
+
+
+def resident_clusters(current: Occupancy, grid_blocks: int | None) -> Clusters:
+    """The range over every way in which the GPU's SMs could be divided among its GPCs."""
+    architecture: Architecture = current.gpu.require("architecture")
+    size, sms = current.kernel.cluster_size, current.gpu.sm_count
+    portable = architecture.max_blocks_per_cluster or 0
+    most = sms and sms * current.blocks_per_sm // size
+    # A GPC is made of whole TPCs, so clusters of two leave no SM over.
+    stranded_per_gpc = size - math.gcd(size, _SMS_PER_TPC)
+    fewest = None
+    if sms and not current.is_upper_bound and (architecture.max_gpcs or not stranded_per_gpc):
+        usable = max(sms - stranded_per_gpc * (architecture.max_gpcs or 0), 0)
+        fewest = math.ceil(usable / size) * min(current.blocks_per_sm, SURE_BLOCKS_PER_SM)
+        fewest = min(fewest, most or 0)
+
+    def waves(resident: int | None) -> int | None:
+        if not (grid_blocks and resident):
+            return None
+        return (grid_blocks // size + resident - 1) // resident
+
+    return Clusters(
+        portable_size=portable,
+        needs_opt_in=needs_cluster_opt_in(current),
+        fewest_resident=fewest,
+        most_resident=most,
+        fewest_waves=waves(most),
+        most_waves=waves(fewest),
+    )
+
+
+def _cluster_refusal(gpu: Gpu, size: int) -> str | None:
+    """Why clusters of `size` blocks cannot launch, or None if they can."""
+    architecture: Architecture = gpu.require("architecture")
+    portable = architecture.max_blocks_per_cluster
+    opt_in = architecture.max_blocks_per_cluster_optin
+    if portable == 0:
+        return "Thread block clusters need compute capability 9.0 or later."
+    if portable and size <= portable:
+        return None
+    if opt_in is None:
+        known = f" Sizes up to {portable} are portable." if portable else ""
+        raise UnknownFigureError(
+            f"The largest cluster size of {architecture.compute_capability.sm} is unknown.{known} "
+            "On the GPU itself, cudaOccupancyMaxPotentialClusterSize gives it."
+        )
+    if size > opt_in:
+        return f"A cluster has at most {opt_in} blocks, even with the opt-in, not {size}."
+    return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gpufacts._core.errors import InputError
 
-UNNAMED = "(unnamed)"
+_UNNAMED = "(unnamed)"
 
 # Terminals and PowerShell wrap long lines, even inside a word, so the patterns apply to the text
 # without its line breaks, and each space in them is optional. They are unanchored, since build
@@ -149,7 +149,7 @@ def _compiler_kernels(text: str) -> tuple[list[CompiledKernel], int, int]:
             mixed_count += 1
             mixed = bool(waiting)
         else:
-            name, target = waiting.pop() if waiting else (UNNAMED, None)
+            name, target = waiting.pop() if waiting else (_UNNAMED, None)
             end = records[position].start() if position < len(records) else len(text)
             # A prefix on a wrapped line's second half parts the shared memory from its record.
             if record["cut"] or _STRAY_SHARED.search(text, record.end(), end):
@@ -158,7 +158,7 @@ def _compiler_kernels(text: str) -> tuple[list[CompiledKernel], int, int]:
                 items = {item for item in ("barriers", "cmem[0]") if item in record["items"]}
                 kernel = _compiled_kernel(record, name, target, spilled if target else None)
                 is_first = not (parsed or cut_count or mixed_count)
-                if is_first and name == UNNAMED and kernel.tool == "ptxas":
+                if is_first and name == _UNNAMED and kernel.tool == "ptxas":
                     kernel = replace(kernel, target=_target_of_tail(text, record.end()))
                 # Constant memory comes after shared memory, so either shows that nothing is lost.
                 if ends_inside_a_line and position == len(records) and "mem" not in record["items"]:
@@ -206,7 +206,7 @@ def _whole_kernels(
     parsed: list[tuple[CompiledKernel, set[str]]], *, has_names: bool
 ) -> list[CompiledKernel]:
     """Drop figures that lost their name and target, and lines that were cut between two items."""
-    has_names = has_names or any(kernel.name != UNNAMED for kernel, _ in parsed)
+    has_names = has_names or any(kernel.name != _UNNAMED for kernel, _ in parsed)
     # For one target, a compiler prints these items on every line or on none. Once a line has
     # reached its shared memory, nothing that matters can be missing.
     usual: dict[tuple[str, str | None], set[str]] = {}
@@ -216,7 +216,7 @@ def _whole_kernels(
         kernel
         for kernel, items in parsed
         if (kernel.static_shared_bytes or items == usual[kernel.tool, kernel.target])
-        and not (has_names and kernel.name == UNNAMED and not kernel.target)
+        and not (has_names and kernel.name == _UNNAMED and not kernel.target)
     ]
 
 

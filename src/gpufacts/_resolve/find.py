@@ -294,8 +294,8 @@ def _pick(gpus: Sequence[Gpu], device: str, where: str) -> Gpu:
     else:
         matches = [gpu for gpu in gpus if (gpu.uuid or "").lower().startswith(device.lower())]
     if len(matches) != 1:
-        count = "more than one GPU" if matches else "no GPU"
-        raise UnknownGpuError(f"{device} matches {count} in {where}. It has {_listing(gpus)}.")
+        count = "More than one GPU" if matches else "No GPU"
+        raise UnknownGpuError(f"{count} in {where} matches {device!r}. It has {_listing(gpus)}.")
     return matches[0]
 
 

@@ -38,35 +38,11 @@ def identify_pci(id: str | int) -> PciDevice:
     """
     text = f"{id:#010x}" if isinstance(id, int) and not isinstance(id, bool) else str(id)
     if parsed := parse_pci_id(text, bare=True):
-        return device_with_id(parsed)
+        return _device_with_id(parsed)
     raise InputError(
         f"{shorten(text, 80)!r} is not a PCI ID. Write one as 10de:2330, 0x2330 or 0x233010DE, or "
         "give a line of `lspci -nn`. To look up a GPU by name, use `gpufacts info`."
     )
-
-
-def device_with_id(id: PciId) -> PciDevice:
-    """Identify an ID. Raises if neither the table nor the user's own catalogue file has it."""
-    try:
-        gpu = lookup(id.with_subsystem)
-    except UnknownGpuError:
-        return device_of(pci_entry(id))
-    try:
-        entry = pci_entry(id)
-    except UnknownGpuError:
-        entry = PciEntry(id=id, function="gpu")
-    # The user's file wins, as it does in every other command.
-    return device_of(
-        entry,
-        chip=gpu.chip or entry.chip,
-        generation=gpu.generation or entry.generation,
-        compute_capability=gpu.compute_capability or entry.compute_capability,
-        product=gpu.product,
-    )
-
-
-def device_of(entry: PciEntry, **changes: Any) -> PciDevice:
-    return PciDevice(**{name: getattr(entry, name) for name in _ENTRY_FIELDS} | changes)
 
 
 def list_pci(*ids: str | int, everything: bool = False) -> PciListing:
@@ -94,6 +70,30 @@ def list_pci(*ids: str | int, everything: bool = False) -> PciListing:
     return PciListing(tuple(map(identify_pci, ids) if ids else _local_devices()))
 
 
+def _device_with_id(id: PciId) -> PciDevice:
+    """Identify an ID. Raises if neither the table nor the user's own catalogue file has it."""
+    try:
+        gpu = lookup(id.with_subsystem)
+    except UnknownGpuError:
+        return device_of(pci_entry(id))
+    try:
+        entry = pci_entry(id)
+    except UnknownGpuError:
+        entry = PciEntry(id=id, function="gpu")
+    # The user's file wins, as it does in every other command.
+    return device_of(
+        entry,
+        chip=gpu.chip or entry.chip,
+        generation=gpu.generation or entry.generation,
+        compute_capability=gpu.compute_capability or entry.compute_capability,
+        product=gpu.product,
+    )
+
+
+def device_of(entry: PciEntry, **changes: Any) -> PciDevice:
+    return PciDevice(**{name: getattr(entry, name) for name in _ENTRY_FIELDS} | changes)
+
+
 def _local_devices() -> Iterator[PciDevice]:
     if not os.path.isdir(system_path("sys/bus/pci")):
         raise NoGpuError(
@@ -103,7 +103,7 @@ def _local_devices() -> Iterator[PciDevice]:
     for function in nvidia_functions():
         pci_id = pci_id_of(function)
         try:
-            device = device_with_id(pci_id)
+            device = _device_with_id(pci_id)
         except UnknownGpuError:
             device = PciDevice(id=pci_id, function=None)
         yield dataclasses.replace(device, address=function["address"])

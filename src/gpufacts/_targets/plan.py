@@ -24,6 +24,20 @@ TEGRA = capabilities_with("is_tegra")
 ORIN_JOINS_AMPERE = Version(13, 2)
 
 
+class WantedGpu(NamedTuple):
+    """A GPU to build for, and the suffix that its code needs."""
+
+    capability: ComputeCapability
+    suffix: str
+    name: str
+    # Whether it was named with +PTX.
+    ptx: bool = False
+
+    def __str__(self) -> str:
+        target = Target(self.capability, self.suffix)
+        return str(target) if Target.parse(self.name) else f"{self.name} ({target})"
+
+
 def machine_code_runs_on(
     target: Target, gpu: ComputeCapability, *, orin_is_ampere: bool = False
 ) -> bool:
@@ -50,20 +64,6 @@ def capabilities_of(gpu: Gpu) -> dict[ComputeCapability, str]:
     for member in gpu.members:
         names.setdefault(member.require("compute_capability"), []).append(member.name)
     return {capability: " or ".join(names[capability]) for capability in sorted(names)}
-
-
-class WantedGpu(NamedTuple):
-    """A GPU to build for, and the suffix that its code needs."""
-
-    capability: ComputeCapability
-    suffix: str
-    name: str
-    # Whether it was named with +PTX.
-    ptx: bool = False
-
-    def __str__(self) -> str:
-        target = Target(self.capability, self.suffix)
-        return str(target) if Target.parse(self.name) else f"{self.name} ({target})"
 
 
 def best_toolkit(wanted: Sequence[WantedGpu], choices: Sequence[Toolkit]) -> Toolkit | None:

@@ -18,8 +18,7 @@ _ENDINGS = {"table": "txt", "json": "json", "csv": "csv", "rust": "rs"}
     "--format",
     "named_format",
     type=click.Choice(list(_ENDINGS), case_sensitive=False),
-    help="The output format. Default: a table, or the format that the extension of the -o file "
-    "names.",
+    help="The output format. Default: a table, or with -o, the file's extension.",
 )
 @click.option(
     "-o",

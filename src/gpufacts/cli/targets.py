@@ -80,6 +80,8 @@ def command(
         allow_jit=allow_jit,
         ask_nvcc=True,
     )
+    # PyTorch has no format for some targets, and that error must come before any file is written.
+    shown = None if as_json else result.text(form)
 
     def save(path: StrPath) -> None:
         # A .txt file gets the line that is printed, in the format that was asked for.
@@ -88,6 +90,6 @@ def command(
         else:
             result.save(path)
 
-    show_result(result, as_json=as_json, outputs=outputs, text=lambda: result.text(form), save=save)
+    show_result(result, as_json=as_json, outputs=outputs, text=lambda: shown, save=save)
     for remark in () if as_json else result.remarks(form):
         tell(remark)

@@ -53,7 +53,7 @@ class Linking(NamedTuple):
     library_folders: tuple[str, ...] = ()
 
 
-def elf_linking(file: Window, sections: Sequence[Section]) -> Linking:
+def _elf_linking(file: Window, sections: Sequence[Section]) -> Linking:
     head = file.read(0, 20)
     platform = Platform("linux", _ELF_PROCESSORS.get(int.from_bytes(head[18:], "little")))
     contents = {section.name: section.content for section in sections}
@@ -69,7 +69,7 @@ def elf_linking(file: Window, sections: Sequence[Section]) -> Linking:
     )
 
 
-def pe_linking(file: Window, sections: Sequence[Section]) -> Linking:
+def _pe_linking(file: Window, sections: Sequence[Section]) -> Linking:
     start = int.from_bytes(file.read(60, 4), "little")
     machine, base, imports_at = file.unpack(_PE_HEADERS, start, "the PE header")
     platform = Platform("windows", _PE_PROCESSORS.get(machine))
@@ -200,9 +200,9 @@ class _HostReader:
         head, sections = file.read(0, 4), []
         if head == ELF_MAGIC:
             sections = elf_sections(file)
-            self.linking = elf_linking(file, sections)
+            self.linking = _elf_linking(file, sections)
         elif head.startswith(PE_MAGIC) and (sections := pe_sections(file)):
-            self.linking = pe_linking(file, sections)
+            self.linking = _pe_linking(file, sections)
         return sections or [Section(b"", 0, file.size, file, is_data=True)]
 
 

@@ -20,10 +20,10 @@ from gpufacts._render.text import some_of
 
 MAX_NESTING = 3
 MAX_FILES = 500_000
-# A zip may unpack to this much, or to MAX_RATIO times its own size, but never past MAX_UNPACKED.
+# A zip may unpack to this much, or to _MAX_RATIO times its own size, but never past MAX_UNPACKED.
 ALWAYS_UNPACKED_BYTES = 10**9
-MAX_RATIO = 50
-MAX_UNPACKED_BYTES = 50 * 10**9
+_MAX_RATIO = 50
+_MAX_UNPACKED_BYTES = 50 * 10**9
 
 _ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 _ZIP_ENDINGS = (".whl", ".zip", ".jar", ".egg", ".nupkg")
@@ -193,7 +193,7 @@ class _FileReader:
         self._scanner.announce(name)
         window = Window(file, 0, file.seek(0, os.SEEK_END))
         if window.read(0, 4) in _ZIP_MAGICS:
-            by_ratio = min(window.size * MAX_RATIO, MAX_UNPACKED_BYTES)
+            by_ratio = min(window.size * _MAX_RATIO, _MAX_UNPACKED_BYTES)
             self._limit = self._limit or max(by_ratio, ALWAYS_UNPACKED_BYTES)
             yield from _with_wheel_platform(name, [*self._read_zip(file, name, depth + 1, prefix)])
             yield _named(name)
@@ -233,7 +233,7 @@ class _FileReader:
         except InputError:
             raise
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
-            raise _damaged(name, f"it is no readable zip ({error})") from error
+            raise _damaged(name, f"it is not a readable zip ({error})") from error
         except OSError as error:
             raise InputError(
                 f"Cannot unpack {name}: {error}. If the temporary folder is full, set TMPDIR."

@@ -78,7 +78,7 @@ _LARGEST_SAMPLE = 24 << 20
 _PEEK_BYTES = 256
 
 
-def target_numbered(number: int, suffix: str) -> Target:
+def _target_numbered(number: int, suffix: str) -> Target:
     return Target(ComputeCapability(*divmod(number, 10)), suffix)
 
 
@@ -105,10 +105,10 @@ class Cubin:
         """The suffix f leaves no mark on a cubin, and makes no difference to where it runs."""
         flags = self._header.flags
         if not self._new_abi:
-            return target_numbered(flags & 0xFF, "a" if flags & _OLD_SUFFIX_A else "")
+            return _target_numbered(flags & 0xFF, "a" if flags & _OLD_SUFFIX_A else "")
         # CUDA 12 sets a flag; CUDA 13, an attribute.
         specific = flags & _NEW_SUFFIX_A or self._attribute(_ACCELERATOR_TARGET)
-        return target_numbered(flags >> 8 & 0xFF, "a" if specific else "")
+        return _target_numbered(flags >> 8 & 0xFF, "a" if specific else "")
 
     @property
     def cuda(self) -> Version | None:
@@ -160,7 +160,7 @@ def ptx_module(file: Window) -> CodeModule | None:
     )
 
 
-def ptx_is_empty(text: bytes) -> bool:
+def _ptx_is_empty(text: bytes) -> bool:
     return not _PTX_CONTENT.search(text)
 
 
@@ -308,7 +308,7 @@ def _image(
     versions = {"ptx": Version(major, minor), "tile_ir": Version(*divmod(major, 256))}
     return CodeImage(
         kind=kind,
-        target=target_numbered(number, suffix),
+        target=_target_numbered(number, suffix),
         ir_version=versions.get(kind),
         zstd=bool(flags & _ZSTD),
         concatenated=concatenated,
@@ -336,7 +336,7 @@ def _inspect_module(images: tuple[CodeImage, ...], stored: bytes, entry: _Entry)
     content = _image_bytes(stored, entry)
     if entry.image.kind == "machine_code":
         return _cubin(content).module(images)
-    return CodeModule(images, empty=ptx_is_empty(content))
+    return CodeModule(images, empty=_ptx_is_empty(content))
 
 
 def _cubin(content: bytes) -> Cubin:

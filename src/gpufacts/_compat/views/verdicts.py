@@ -30,7 +30,7 @@ _HEADLINES = {
     "none": "does not run",
 }
 _MARKS = {"unknown": "?", "partial": "PART", "none": "NO"}
-MARK_MEANINGS = {
+_MARK_MEANINGS = {
     "jit": "runs after JIT compilation",
     "PTX": "has no SASS",
     "PART": "runs only in part",
@@ -87,7 +87,7 @@ def gpu_title(verdict: CompatVerdict, among: Sequence[CompatVerdict]) -> str:
     return title
 
 
-def package_remark(judged: PackageVerdict) -> str:
+def _package_remark(judged: PackageVerdict) -> str:
     """Why a package runs or does not, and the way out."""
     package, verdict = judged.package, judged.verdict
     if verdict.cause is None:
@@ -275,7 +275,7 @@ def _environment_report(verdict: CompatVerdict) -> Iterator[str]:
         lines += _details([verdict])
     yield "\n".join(filter(None, lines))
     cells = [
-        [f"{j.package.name} {j.package.version}", short_headline(j.verdict), package_remark(j)]
+        [f"{j.package.name} {j.package.version}", short_headline(j.verdict), _package_remark(j)]
         for j in rows
     ]
     if folded := len(verdict.packages) - len(rows):
@@ -347,7 +347,7 @@ def _grid(result: Compatibility) -> Iterator[str]:
     for table in Table([names, *by_gpu], rows).split_to_fit():
         yield table.text(above=lambda package: [] if names.value(package) else [name(package)])
     used_marks = {cell for of_gpu in marks for cell in of_gpu.values()}
-    legend = [f"{cell}: {words}" for cell, words in MARK_MEANINGS.items() if cell in used_marks]
+    legend = [f"{cell}: {words}" for cell, words in _MARK_MEANINGS.items() if cell in used_marks]
     yield paragraph("; ".join(legend))
 
 

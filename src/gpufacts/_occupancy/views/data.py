@@ -8,44 +8,8 @@ from gpufacts._occupancy.advice import advice_on, advise
 from gpufacts._occupancy.result import LaunchAdvice, LaunchChange, Occupancy, OccupancyTable
 
 
-def _occupancy_json(result: Occupancy) -> dict[str, Any]:
-    kernel = result.kernel._asdict()
-    unknown = kernel.pop("unknown")
-    if "shared_bytes" in unknown:
-        unknown += ("static_shared_bytes",)
-    return {
-        "gpu": {"name": result.gpu.name, "compute_capability": result.gpu.compute_capability},
-        **kernel,
-        **dict.fromkeys(unknown),
-        **_outcome(result),
-        "max_warps_per_sm": result.max_warps_per_sm,
-        "limited_by": result.limited_by,
-        "blocks_by_resource": result.blocks_by_resource,
-        "allocated_registers": result.allocated_registers,
-        "allocated_shared_bytes": result.allocated_shared_bytes,
-        "needs_opt_in": result.needs_opt_in,
-        "reason": result.reason,
-    }
-
-
 def launch_json(launch: Occupancy | LaunchAdvice) -> dict[str, Any]:
     return json_document(_advice_json(advice_on(launch)))
-
-
-def _advice_json(advice: LaunchAdvice) -> dict[str, Any]:
-    return {
-        **_occupancy_json(advice.occupancy),
-        "changes": list(map(_change_json, advice.changes)),
-        "best_block_sizes": [
-            {"threads": result.kernel.threads, **_outcome(result)}
-            for result in advice.best_block_sizes
-        ],
-        "spare_shared_bytes": advice.spare_shared_bytes,
-        "budget": {**vars(advice.budget), "launch_bounds": advice.budget.launch_bounds},
-        "waves": advice.waves,
-        "clusters": advice.clusters,
-        "notes": advice.notes,
-    }
 
 
 def table_json(table: OccupancyTable) -> dict[str, Any]:
@@ -64,6 +28,42 @@ def table_json(table: OccupancyTable) -> dict[str, Any]:
         for row in table.kernels
     ]
     return json_document({"notes": table.notes}) | {"kernels": kernels}
+
+
+def _advice_json(advice: LaunchAdvice) -> dict[str, Any]:
+    return {
+        **_occupancy_json(advice.occupancy),
+        "changes": list(map(_change_json, advice.changes)),
+        "best_block_sizes": [
+            {"threads": result.kernel.threads, **_outcome(result)}
+            for result in advice.best_block_sizes
+        ],
+        "spare_shared_bytes": advice.spare_shared_bytes,
+        "budget": {**vars(advice.budget), "launch_bounds": advice.budget.launch_bounds},
+        "waves": advice.waves,
+        "clusters": advice.clusters,
+        "notes": advice.notes,
+    }
+
+
+def _occupancy_json(result: Occupancy) -> dict[str, Any]:
+    kernel = result.kernel._asdict()
+    unknown = kernel.pop("unknown")
+    if "shared_bytes" in unknown:
+        unknown += ("static_shared_bytes",)
+    return {
+        "gpu": {"name": result.gpu.name, "compute_capability": result.gpu.compute_capability},
+        **kernel,
+        **dict.fromkeys(unknown),
+        **_outcome(result),
+        "max_warps_per_sm": result.max_warps_per_sm,
+        "limited_by": result.limited_by,
+        "blocks_by_resource": result.blocks_by_resource,
+        "allocated_registers": result.allocated_registers,
+        "allocated_shared_bytes": result.allocated_shared_bytes,
+        "needs_opt_in": result.needs_opt_in,
+        "reason": result.reason,
+    }
 
 
 def _change_json(change: LaunchChange) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from gpufacts._core.gpu import Gpu
 from gpufacts._core.peaks import rate_arguments
 from gpufacts._render.text import UNKNOWN, number
 
-VARIES = "varies"
+_VARIES = "varies"
 
 
 class Fact(NamedTuple):
@@ -161,7 +161,7 @@ def peak_cell(gpu: Gpu, rate_key: str, *, sparse: bool = False) -> PeakCell:
     except UnsupportedPrecisionError as error:
         return PeakCell(NO_SUCH_UNIT, Evidence("absent", str(error)))
     except UnknownFigureError as error:
-        word = VARIES if isinstance(error, AmbiguousGpuError) else UNKNOWN
+        word = _VARIES if isinstance(error, AmbiguousGpuError) else UNKNOWN
         return PeakCell(word, Evidence("absent", error.reason))
     return PeakCell(peak.tflops, peak.evidence)
 
@@ -173,7 +173,7 @@ def marked_peak(gpu: Gpu, tflops: float | str) -> str:
 def fact_text(gpu: Gpu, fact: Fact) -> str:
     value = value_of(gpu, fact.key)
     if value is None and any(value_of(member, fact.key) is not None for member in gpu.candidates):
-        return VARIES
+        return _VARIES
     if value is None and fact.key == "gpu_count":
         return "1"
     if value is None and fact.key in ("mig_profile", "parent"):

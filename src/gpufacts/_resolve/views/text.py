@@ -24,7 +24,38 @@ from gpufacts._resolve.views.gpu_facts import (
 _LEAST_COLUMN = 10
 
 
-def side_by_side(gpus: list[Gpu], *, everything: bool = False, ratios: bool = False) -> str:
+def info_text(info: GpuInfo) -> str:
+    gpus = list(info.gpus)
+    intro = outro = ""
+    if not info.is_comparison and len(gpus) > 1 and not info.everything:
+        kinds: dict[object, Gpu] = {}
+        for gpu in gpus:
+            kinds.setdefault((gpu.name, gpu.sm_count, gpu.memory_bandwidth_gbs), gpu)
+        if len(kinds) < len(gpus):
+            outro = f"Of the {len(gpus):,} GPUs, one of each kind is shown. --all shows every one."
+            gpus = list(kinds.values())
+    # A family is shown as its products, unless it is a device and so has facts of its own.
+    if len(gpus) == 1 and (family := gpus[0]).candidates and not family.attributes:
+        gpus = list(family.candidates)
+        if gpus[0].product:
+            intro = f"{family.name} matches {len(gpus)} products."
+        else:
+            intro = f"{family.name} covers {len(gpus)} kinds of GPU. For peaks, name a product."
+        if family.gpu_count:
+            intro += f" The figures are for one of the {family.gpu_count} GPUs."
+    if len(gpus) == 1 or info.explain:
+        texts = [gpu_text(gpu, everything=info.everything, explain=info.explain) for gpu in gpus]
+    else:
+        texts = [_side_by_side(gpus, everything=info.everything, ratios=info.is_comparison)]
+    return sections([paragraph(intro), *texts, paragraph(outro)])
+
+
+def info_json(result: GpuInfo) -> dict[str, Any]:
+    entries = [gpu_entry(gpu, explain=result.explain) for gpu in result.gpus]
+    return json_document({"problems": result.problems, "gpus": entries})
+
+
+def _side_by_side(gpus: list[Gpu], *, everything: bool = False, ratios: bool = False) -> str:
     """A column for each GPU, in as many tables as the terminal needs.
 
     With `ratios`, each figure is also given as a multiple of the first GPU's.
@@ -84,34 +115,3 @@ def _shared_remarks(gpus: list[Gpu]) -> Iterator[str]:
     for lines, names in names_of.items():
         if lines:
             yield "\n".join([paragraph("; ".join(dict.fromkeys(names))), *lines])
-
-
-def info_text(info: GpuInfo) -> str:
-    gpus = list(info.gpus)
-    intro = outro = ""
-    if not info.is_comparison and len(gpus) > 1 and not info.everything:
-        kinds: dict[object, Gpu] = {}
-        for gpu in gpus:
-            kinds.setdefault((gpu.name, gpu.sm_count, gpu.memory_bandwidth_gbs), gpu)
-        if len(kinds) < len(gpus):
-            outro = f"Of the {len(gpus):,} GPUs, one of each kind is shown. --all shows every one."
-            gpus = list(kinds.values())
-    # A family is shown as its products, unless it is a device and so has facts of its own.
-    if len(gpus) == 1 and (family := gpus[0]).candidates and not family.attributes:
-        gpus = list(family.candidates)
-        if gpus[0].product:
-            intro = f"{family.name} matches {len(gpus)} products."
-        else:
-            intro = f"{family.name} covers {len(gpus)} kinds of GPU. For peaks, name a product."
-        if family.gpu_count:
-            intro += f" The figures are for one of the {family.gpu_count} GPUs."
-    if len(gpus) == 1 or info.explain:
-        texts = [gpu_text(gpu, everything=info.everything, explain=info.explain) for gpu in gpus]
-    else:
-        texts = [side_by_side(gpus, everything=info.everything, ratios=info.is_comparison)]
-    return sections([paragraph(intro), *texts, paragraph(outro)])
-
-
-def info_json(result: GpuInfo) -> dict[str, Any]:
-    entries = [gpu_entry(gpu, explain=result.explain) for gpu in result.gpus]
-    return json_document({"problems": result.problems, "gpus": entries})
