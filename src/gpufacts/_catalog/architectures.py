@@ -47,7 +47,7 @@ _INFERRED = Evidence("inferred", "the rate is inferred from measurement")
 
 @cache
 def architecture(capability: ComputeCapability | None) -> Architecture | None:
-    """None for a capability that the table lacks: its neighbours prove nothing."""
+    """Return the row of a compute capability, or None. A nearby one is never substituted."""
     row = _rows().get(capability) if capability else None
     if capability is None or row is None:
         return None
@@ -69,7 +69,7 @@ def architecture(capability: ComputeCapability | None) -> Architecture | None:
         generation=generation,
         shared_carveouts_kib=carveouts,
         rates=FrozenMap(rates),
-        product_dependent_rates=frozenset(units_named(rates, product_dependent)),
+        product_dependent_rates=frozenset(_units_named(rates, product_dependent)),
         inferred_rates=inferred,
         source=source,
         **facts,
@@ -97,22 +97,6 @@ def generation_named(text: str) -> list[Architecture]:
     return [row for row in rows if row and not row.is_tegra]
 
 
-def units_named(rates: dict[str, Any], names: Iterable[str]) -> list[str]:
-    """The keys of the existing units among `names`. "tensor" is every tensor unit below FP64."""
-    wanted = set(names)
-    return [
-        key
-        for key, rate in rates.items()
-        if rate and (key in wanted or (key != "tensor_fp64" and key.split("_")[0] in wanted))
-    ]
-
-
-@cache
-def _rows() -> dict[ComputeCapability | None, dict[str, str]]:
-    rows = data_rows("architectures.csv")
-    return {ComputeCapability.parse(row["compute_capability"]): row for row in rows}
-
-
 @cache
 def rate_exceptions() -> dict[str, dict[str, Any]]:
     exceptions: dict[str, dict[str, Any]] = json.loads(data_text("rate_exceptions.json"))
@@ -134,12 +118,12 @@ def rates_of(
     if exception is None and "cmp" in words:
         exception = "cmp"
     elif exception is None and varying and not of_chip:
-        # A D model is cut further, by an amount that differs from one to the next.
+        # A "D" model, such as the RTX 5090 D, is cut further, and each by a different amount.
         if not {"geforce", "rtx"} <= words or "d" in words:
             shared = {key: rate for key, rate in architecture.rates.items() if key not in varying}
             why = (
-                f"products of compute capability {architecture.compute_capability} differ in some "
-                "rates, and this is no product of the catalogue"
+                "gpufacts cannot match it to a product in its catalogue, and some rates differ "
+                f"between the products of compute capability {architecture.compute_capability}"
             )
             return FrozenMap(shared), evidence | {"rates": Evidence("published", why)}
         exception = "geforce"
@@ -151,20 +135,6 @@ def rates_of(
     return FrozenMap(rates), evidence | {"rates": Evidence("published", why)}
 
 
-def _apply_rule(
-    rule: dict[str, Any], rates: dict[str, float], architecture: Architecture
-) -> dict[str, Evidence]:
-    """Scale or remove `rates` in place, and return the evidence for those that were measured."""
-    measured = rule.get("measured", {}).get(str(architecture.compute_capability), {})
-    scales = rule.get("scale", {}) | {key: finding["scale"] for key, finding in measured.items()}
-    for unit, factor in scales.items():
-        for key in units_named(rates, [unit]):
-            rates[key] *= factor
-    for key in units_named(rates, rule.get("unknown", ())):
-        del rates[key]
-    return {key: Evidence("inferred", finding["why"]) for key, finding in measured.items()}
-
-
 def capped_tflops_per_sm(
     exception: str | None, sm_count: int | None, sm_clock_mhz: float | None
 ) -> FrozenMap[str, float]:
@@ -174,3 +144,33 @@ def capped_tflops_per_sm(
     if not published or shape != (published["sm_count"], published["sm_clock_mhz"]):
         return FrozenMap()
     return FrozenMap({key: tflops / sm_count for key, tflops in published["tflops"].items()})
+
+
+def _units_named(rates: dict[str, Any], names: Iterable[str]) -> list[str]:
+    """The keys of the existing units among `names`. "tensor" is every tensor unit below FP64."""
+    wanted = set(names)
+    return [
+        key
+        for key, rate in rates.items()
+        if rate and (key in wanted or (key != "tensor_fp64" and key.split("_")[0] in wanted))
+    ]
+
+
+@cache
+def _rows() -> dict[ComputeCapability | None, dict[str, str]]:
+    rows = data_rows("architectures.csv")
+    return {ComputeCapability.parse(row["compute_capability"]): row for row in rows}
+
+
+def _apply_rule(
+    rule: dict[str, Any], rates: dict[str, float], architecture: Architecture
+) -> dict[str, Evidence]:
+    """Scale or remove `rates` in place, and return the evidence for those that were measured."""
+    measured = rule.get("measured", {}).get(str(architecture.compute_capability), {})
+    scales = rule.get("scale", {}) | {key: finding["scale"] for key, finding in measured.items()}
+    for unit, factor in scales.items():
+        for key in _units_named(rates, [unit]):
+            rates[key] *= factor
+    for key in _units_named(rates, rule.get("unknown", ())):
+        del rates[key]
+    return {key: Evidence("inferred", finding["why"]) for key, finding in measured.items()}

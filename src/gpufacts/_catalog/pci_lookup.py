@@ -22,12 +22,12 @@ _VGPU = re.compile(r"(.+?)(?:[-_ ](\d))?[-_ ](\d{1,3})(a|b|b4|c|cme|q)?", re.IGN
 _FROM_TABLE = Evidence("published", "the PCI ID Project's list and NVIDIA's list of driver names")
 # A profile's name can state a little more memory than its board is sold with.
 _MOST_VGPU_SHARE = 1.1
-_NO_ROW = "The catalogue has no row for this product, so only its architecture is known."
+_NO_ROW = "This product is not in the catalogue, so only its architecture is known."
 # As in "NVIDIA Corporation GA102 [GeForce RTX 3090] (rev a1)".
 _DESCRIPTION = re.compile(r"\b(([A-Z]{1,2}\d{2,3}B?)(?:GLM|GL|M)?) \[([^\]]+)\]", re.IGNORECASE)
 
 
-class VgpuProfile(NamedTuple):
+class _VgpuProfile(NamedTuple):
     """A vGPU's name, taken apart."""
 
     name: str
@@ -39,7 +39,86 @@ class VgpuProfile(NamedTuple):
     size_gib: int
 
 
-def parse_vgpu(name: str) -> VgpuProfile | None:
+def through_pci_tables(name: str, whole_text: str, mig: str | None) -> Gpu | None:
+    """The GPU that the PCI tables give; None leaves the name to the product table."""
+    return (
+        _by_pci_id(whole_text)
+        or _by_description(whole_text)
+        or _by_vgpu_name(name, mig)
+        or _by_chip(name)
+    )
+
+
+def _by_pci_id(text: str) -> Gpu | None:
+    if (pci_id := parse_pci_id(text)) is None:
+        return None
+    gpu = _device_gpu(pci_id)
+    if pci_id.subsystem is not None and (entry := pci_entry(pci_id)).is_vgpu:
+        return _by_vgpu_name(entry.names[0], None) or gpu
+    return gpu
+
+
+def _by_description(text: str) -> Gpu | None:
+    """The GPU of an `lspci` line that has no ID."""
+    match = _DESCRIPTION.search(text)
+    if match is None or chip_facts(match[2]) is None or "nvswitch" in text.casefold():
+        return None
+    chip = match[2].upper()
+    name = match[3] + (" Laptop" if match[1].upper().endswith("M") else "")
+    if ids := _ids_labelled(match[0]):
+        return family(name, list(map(_device_gpu, ids)))
+    # Another edition of pci.ids words it differently.
+    members = [p.gpu for p in covered_products(words_of(name)) if chip in p.chips]
+    return family(name, members) if members else _chip_gpu(name, [chip])
+
+
+def _by_chip(name: str) -> Gpu | None:
+    """A chip by its own name, or the chip of a product that has no row."""
+    words = words_of(name)
+    if len(words) == 1 and (die := _chip_gpu(name.upper(), [min(words).upper()])):
+        return die
+    members = products_meant(words)
+    # A bare "6600" or "580" is more likely another vendor's card than an old GeForce.
+    is_bare_number = all(word.isdigit() for word in words)
+    if not words & BRANDS and (members or is_bare_number):
+        return None
+    if (named := _chips_named(words)) is None:
+        return None
+    title, chips = named
+    is_exact = words_of(title) == words
+    if members and (not is_exact or any(chips & set(product.chips) for product in members)):
+        return None
+    # pci.ids has its own names for some products, such as "RTX 3080 Lite Hash Rate".
+    ids = _ids_labelled(f"[{title}]") if is_exact else []
+    if ids and all(_device_products(id.device) for id in ids):
+        return family(title, list(map(_device_gpu, ids)))
+    return _chip_gpu(title if is_exact else name, chips)
+
+
+def _by_vgpu_name(name: str, mig: str | None) -> Gpu | None:
+    if (profile := _parse_vgpu(name)) is None:
+        return None
+    board, devices, size_gib = profile.board, profile.devices, profile.size_gib
+    on_devices = _without_rare(
+        [product for device in devices for product in _device_products(device)]
+    )
+    # Boards can share a device ID, as the A2 and the A16 do.
+    named = covered_products(words_of(board) - {"grid"})
+    hosts = [product for product in named if product in on_devices or not devices] or on_devices
+    if not devices:
+        # Only professional boards host vGPUs.
+        hosts = [p for p in hosts if p.row["segment"] in ("datacenter", "workstation")]
+    members = [host.gpu for host in hosts] or [
+        _device_gpu(PciId(device=d)) for d in sorted(devices)
+    ]
+    if not members:
+        return None
+    parent = family(board, members)
+    largest = max(member.memory_gib or size_gib for member in parent.members)
+    return _vgpu_on(profile, parent, mig) if size_gib <= largest * _MOST_VGPU_SHARE else None
+
+
+def _parse_vgpu(name: str) -> _VgpuProfile | None:
     match = _VGPU.fullmatch(name.strip())
     if match is None:
         return None
@@ -48,10 +127,10 @@ def parse_vgpu(name: str) -> VgpuProfile | None:
     if not series and not _is_listed(name):
         return None
     devices = _vgpu_boards().get(_board_key(board), frozenset())
-    return VgpuProfile(name, board, devices, slices, int(size))
+    return _VgpuProfile(name, board, devices, slices, int(size))
 
 
-def vgpu(profile: VgpuProfile, parent: Gpu, mig: str | None) -> Gpu:
+def _vgpu_on(profile: _VgpuProfile, parent: Gpu, mig: str | None) -> Gpu:
     """A vGPU on `parent`, backed by a MIG slice if its name says so."""
     members = []
     for member in parent.members:
@@ -70,7 +149,7 @@ def vgpu(profile: VgpuProfile, parent: Gpu, mig: str | None) -> Gpu:
     return family(profile.name, members)
 
 
-def _backing_slice(profile: VgpuProfile, parent: Gpu) -> str | None:
+def _backing_slice(profile: _VgpuProfile, parent: Gpu) -> str | None:
     """The MIG profile that a vGPU's name implies."""
     if not profile.mig_slices:
         return None
@@ -97,80 +176,32 @@ def _vgpu_boards() -> dict[frozenset[str], frozenset[int]]:
     return boards
 
 
-def through_pci_tables(name: str, whole_text: str, mig: str | None) -> Gpu | None:
-    """The GPU that the PCI tables give; None leaves the name to the product table."""
-    return (
-        _by_pci_id(whole_text) or _by_description(whole_text) or _vgpu(name, mig) or _by_chip(name)
-    )
-
-
-def _by_pci_id(text: str) -> Gpu | None:
-    if (pci_id := parse_pci_id(text)) is None:
-        return None
-    gpu = _device_gpu(pci_id)
-    if pci_id.subsystem is not None and (entry := pci_entry(pci_id)).is_vgpu:
-        return _vgpu(entry.names[0], None) or gpu
-    return gpu
-
-
-def _by_description(text: str) -> Gpu | None:
-    """The GPU of an `lspci` line that has no ID."""
-    match = _DESCRIPTION.search(text)
-    if match is None or chip_facts(match[2]) is None or "nvswitch" in text.casefold():
-        return None
-    chip = match[2].upper()
-    name = match[3] + (" Laptop" if match[1].upper().endswith("M") else "")
-    if ids := _ids_labelled(match[0]):
-        return family(name, list(map(_device_gpu, ids)))
-    # Another edition of pci.ids words it differently.
-    members = [p.gpu for p in covered_products(words_of(name)) if chip in p.chips]
-    return family(name, members) if members else _chip_gpu(name, [chip])
-
-
-def _vgpu(name: str, mig: str | None) -> Gpu | None:
-    if (profile := parse_vgpu(name)) is None:
-        return None
-    board, devices, size_gib = profile.board, profile.devices, profile.size_gib
-    on_devices = _without_rare(
-        [product for device in devices for product in _device_products(device)]
-    )
-    # Boards can share a device ID, as the A2 and the A16 do.
-    named = covered_products(words_of(board) - {"grid"})
-    hosts = [product for product in named if product in on_devices or not devices] or on_devices
-    if not devices:
-        # Only professional boards host vGPUs.
-        hosts = [p for p in hosts if p.row["segment"] in ("datacenter", "workstation")]
-    members = [host.gpu for host in hosts] or [
-        _device_gpu(PciId(device=d)) for d in sorted(devices)
-    ]
-    if not members:
-        return None
-    parent = family(board, members)
-    largest = max(member.memory_gib or size_gib for member in parent.members)
-    return vgpu(profile, parent, mig) if size_gib <= largest * _MOST_VGPU_SHARE else None
-
-
-def _by_chip(name: str) -> Gpu | None:
-    """A chip by its own name, or the chip of a product that has no row."""
-    words = words_of(name)
-    if len(words) == 1 and (die := _chip_gpu(name.upper(), [min(words).upper()])):
-        return die
-    members = products_meant(words)
-    # A bare "6600" or "580" is more likely another vendor's card than an old GeForce.
-    is_bare_number = all(word.isdigit() for word in words)
-    if not words & BRANDS and (members or is_bare_number):
-        return None
-    if (named := _chips_named(words)) is None:
-        return None
-    title, chips = named
-    is_exact = words_of(title) == words
-    if members and (not is_exact or any(chips & set(product.chips) for product in members)):
-        return None
-    # pci.ids has its own names for some products, such as "RTX 3080 Lite Hash Rate".
-    ids = _ids_labelled(f"[{title}]") if is_exact else []
-    if ids and all(_device_products(id.device) for id in ids):
-        return family(title, list(map(_device_gpu, ids)))
-    return _chip_gpu(title if is_exact else name, chips)
+def _device_gpu(pci_id: PciId) -> Gpu:
+    """The physical GPU with this PCI ID."""
+    listed = _device_products(pci_id.device)
+    if len(listed) == 1 and listed[0].own_columns:
+        return listed[0].gpu
+    device = pci_entry(pci_id)
+    if not device.is_gpu:
+        raise UnknownGpuError(f"PCI ID {pci_id} is not a GPU: {device.label or device.function}.")
+    names = () if device.is_vgpu else device.names
+    if pci_id.subsystem is not None and names:
+        # The subsystem can name another product than the device ID does.
+        named = [product for name in names for product in exact_products(words_of(name))]
+        same_name = [p for p in listed if any(_goes_by(p, name) for name in names)]
+        renamed = [p for p in named if p.gpu.compute_capability == device.compute_capability]
+        # The driver's name may also say less than the row's, as "NVIDIA H100" does.
+        covered = [p for p in listed if any(p.is_covered_by(words_of(name)) for name in names)]
+        listed = same_name or renamed or covered
+    else:
+        listed = _without_rare(listed)
+    name = " / ".join(names[:3]) or device.label or str(pci_id)
+    if not listed:
+        if gpu := _chip_gpu(name, [device.chip] if device.chip else []):
+            return gpu
+        raise UnknownGpuError(f"PCI ID {pci_id} is {name}, but gpufacts does not know its chip.")
+    chip = {"chip": device.chip} if device.chip else {}
+    return family(name, [with_figures(product.gpu, chip, _FROM_TABLE) for product in listed])
 
 
 def _ids_labelled(ending: str) -> list[PciId]:
@@ -218,34 +249,6 @@ def _without_rare(members: list[Product]) -> list[Product]:
 def _goes_by(product: Product, name: str) -> bool:
     """Whether the product goes by this name, or is the laptop part that prints it."""
     return bool(product.spellings & {words_of(name), words_of(f"{name} Laptop")})
-
-
-def _device_gpu(pci_id: PciId) -> Gpu:
-    """The physical GPU with this PCI ID."""
-    listed = _device_products(pci_id.device)
-    if len(listed) == 1 and listed[0].own_columns:
-        return listed[0].gpu
-    device = pci_entry(pci_id)
-    if not device.is_gpu:
-        raise UnknownGpuError(f"PCI ID {pci_id} is not a GPU: {device.label or device.function}.")
-    names = () if device.is_vgpu else device.names
-    if pci_id.subsystem is not None and names:
-        # The subsystem can name another product than the device ID does.
-        named = [product for name in names for product in exact_products(words_of(name))]
-        same_name = [p for p in listed if any(_goes_by(p, name) for name in names)]
-        renamed = [p for p in named if p.gpu.compute_capability == device.compute_capability]
-        # The driver's name may also say less than the row's, as "NVIDIA H100" does.
-        covered = [p for p in listed if any(p.is_covered_by(words_of(name)) for name in names)]
-        listed = same_name or renamed or covered
-    else:
-        listed = _without_rare(listed)
-    name = " / ".join(names[:3]) or device.label or str(pci_id)
-    if not listed:
-        if gpu := _chip_gpu(name, [device.chip] if device.chip else []):
-            return gpu
-        raise UnknownGpuError(f"PCI ID {pci_id} is {name}, whose chip no source gives.")
-    chip = {"chip": device.chip} if device.chip else {}
-    return family(name, [with_figures(product.gpu, chip, _FROM_TABLE) for product in listed])
 
 
 @cache

@@ -26,7 +26,8 @@ from gpufacts._core.gpu import Gpu
 
 _VARIABLE = "GPUFACTS_CATALOG"
 _MAX_GPUS = 1000
-# tomllib's time and memory grow with the square of a dotted key's length. No key here has a dot.
+# tomllib's time and memory grow with the square of a dotted key's length, so the dots in a line are
+# capped. No valid key has a dot.
 _MAX_DOTS_IN_A_LINE = 30
 
 # People put these words with any product of a segment, as in "Tesla A100".
@@ -39,94 +40,11 @@ _SEGMENT_WORDS = {
 _TEXT_FIELDS = ("segment", "memory_type", "confirmed_by")
 _LAPTOP_LIMIT = "a laptop's maker sets the power limit, and with it the clocks"
 _LAPTOP_CLOCK = (
-    "The rated clock is no bound on a laptop: a thin one can run at half of it, and a well-cooled "
-    "one above it. The peaks scale with the clock."
+    "A laptop's real clock can be far from the rated one: a thin laptop may run at half of it, "
+    "and a well-cooled one above it. The peaks scale with the clock."
 )
 _RATES_NOT_GIVEN = "?"
 _FORM_FACTOR = re.compile(r"SXM\d?|PCIe", re.IGNORECASE)
-
-
-def own_catalog_path() -> str:
-    default = os.path.expanduser(os.path.join("~", ".config", "gpufacts", "catalog.toml"))
-    return os.environ.get(_VARIABLE) or default
-
-
-def own_rows() -> list[dict[str, str]]:
-    """The file's `[[gpu]]` tables, checked, as cells like those of the shipped table."""
-    path = own_catalog_path()
-    if not os.environ.get(_VARIABLE) and not os.path.exists(path):
-        return []
-    rows = []
-    for position, entry in enumerate(_read_entries(path), 1):
-        try:
-            row = {key.lower(): _cell(key.lower(), value) for key, value in entry.items()}
-            if not words_of(row.get("name", "")):
-                raise ValueError("it needs a name")
-        except ValueError as error:
-            raise InputError(f"In your catalogue file {path}, GPU {position}: {error}.") from error
-        rows.append(row)
-    return rows
-
-
-def _read_entries(path: str) -> list[dict[str, Any]]:
-    # Few users have this file, and these imports would slow everyone's first look-up.
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-
-    from gpufacts._core.files import read_text
-
-    text = read_text(path, limit_mb=1)
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.count(".") > _MAX_DOTS_IN_A_LINE:
-            raise InputError(
-                f"Line {number} of your catalogue file {path} is over the limit of "
-                f"{_MAX_DOTS_IN_A_LINE} dots. Split it."
-            )
-    try:
-        document = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"Your catalogue file {path} is not valid TOML: {error}.") from error
-    entries = document.pop("gpu", [])
-    if document or not isinstance(entries, list) or not all(isinstance(e, dict) for e in entries):
-        raise InputError(f"In your catalogue file {path}, start each GPU with a line [[gpu]].")
-    if len(entries) > _MAX_GPUS:
-        raise InputError(f"Your catalogue file {path} is over the limit of {_MAX_GPUS:,} GPUs.")
-    return entries
-
-
-def _cell(key: str, value: Any) -> str:
-    if key in NUMBER_COLUMNS:
-        low, high = NUMBER_COLUMNS[key]
-        kinds = (int,) if isinstance(low, int) else (int, float)
-        if type(value) not in kinds or not low <= value <= high:
-            kind = "a whole number" if isinstance(low, int) else "a number"
-            raise ValueError(f"{key} must be {kind} from {low:g} to {high:.0f}, not {value!r}")
-        return str(value)
-    if key in LIST_COLUMNS:
-        items = [str(item) for item in (value if isinstance(value, list) else [value])]
-        return "|".join(map(_device_id, items) if key == "pci_ids" else items)
-    if key not in TEXT_COLUMNS:
-        keys = ", ".join((*TEXT_COLUMNS, *LIST_COLUMNS, *NUMBER_COLUMNS))
-        raise ValueError(f"{key!r} is no key; the keys are {keys}")
-    text = str(value).strip()
-    choices = {"segment": SEGMENTS, "rates": ("full", *rate_exceptions())}.get(key)
-    if choices and text.lower() not in choices:
-        raise ValueError(f"{key} must be one of {', '.join(choices)}, not {text!r}")
-    if key == "compute_capability" and ComputeCapability.parse(text) is None:
-        raise ValueError(f'compute_capability must be like "9.0", not {text!r}')
-    if key == "rates" and text.lower() == "full":
-        # The table leaves the cell empty for a product at full rate.
-        return ""
-    return text.lower() if choices else text
-
-
-def _device_id(text: str) -> str:
-    match = re.fullmatch(r"(?:10de:|0x)([0-9a-f]{4})", text.lower())
-    if match is None:
-        raise ValueError(f'each of pci_ids must be text like "10de:2330", not {text!r}')
-    return match[1]
 
 
 class Product:
@@ -186,7 +104,7 @@ class Product:
         if chip:
             figures["chip"] = chip
         shipped = Evidence("published", cite(row["sources"]))
-        own_file = Evidence("published", f"your catalogue file, {own_catalog_path()}")
+        own_file = Evidence("published", f"your catalogue file, {_own_catalog_path()}")
         evidence = {name: own_file if name in self.own_columns else shipped for name in figures}
         for name in set(listed(row["upper_limits"])) - self.own_columns:
             evidence[name] = Evidence("published", shipped.detail, upper_limit=_LAPTOP_LIMIT)
@@ -217,7 +135,7 @@ class Product:
 def products() -> tuple[Product, ...]:
     rows = data_rows("products.csv")
     table = {row["name"]: Product(row) for row in rows}
-    for own_row in own_rows():
+    for own_row in _own_rows():
         # A row corrects each product that its name finds, and otherwise adds one.
         words = words_of(own_row["name"])
         text = search_word(words)
@@ -226,8 +144,8 @@ def products() -> tuple[Product, ...]:
         matches = matches or [product for product in near if product.is_covered_by(words)]
         if not matches and "compute_capability" not in own_row:
             raise InputError(
-                f"In your catalogue file {own_catalog_path()}, no product is called "
-                f"{own_row['name']!r}. Correct the name, or give a new product a "
+                f"In your catalogue file {_own_catalog_path()}, no product is called "
+                f"{own_row['name']!r}. Correct the name or, if this is a new product, add its "
                 "compute_capability."
             )
         for base in matches or [Product(dict.fromkeys(rows[0], ""))]:
@@ -239,6 +157,11 @@ def products() -> tuple[Product, ...]:
 def cite(keys: str) -> str:
     """The citations for a `sources` cell."""
     return "; ".join(_citations()[key] for key in listed(keys))
+
+
+@cache
+def _citations() -> dict[str, str]:
+    return {row["key"]: row["citation"] for row in data_rows("sources.csv")}
 
 
 def _corrected(base: Mapping[str, str], own_row: Mapping[str, str]) -> dict[str, str]:
@@ -254,6 +177,84 @@ def _corrected(base: Mapping[str, str], own_row: Mapping[str, str]) -> dict[str,
     return row
 
 
-@cache
-def _citations() -> dict[str, str]:
-    return {row["key"]: row["citation"] for row in data_rows("sources.csv")}
+def _own_catalog_path() -> str:
+    default = os.path.expanduser(os.path.join("~", ".config", "gpufacts", "catalog.toml"))
+    return os.environ.get(_VARIABLE) or default
+
+
+def _own_rows() -> list[dict[str, str]]:
+    """The file's `[[gpu]]` tables, checked, as cells like those of the shipped table."""
+    path = _own_catalog_path()
+    if not os.environ.get(_VARIABLE) and not os.path.exists(path):
+        return []
+    rows = []
+    for position, entry in enumerate(_read_entries(path), 1):
+        try:
+            row = {key.lower(): _cell(key.lower(), value) for key, value in entry.items()}
+            if not words_of(row.get("name", "")):
+                raise ValueError("it needs a name")
+        except ValueError as error:
+            raise InputError(f"In your catalogue file {path}, GPU {position}: {error}.") from error
+        rows.append(row)
+    return rows
+
+
+def _read_entries(path: str) -> list[dict[str, Any]]:
+    # Few users have this file, and these imports would slow everyone's first look-up.
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    from gpufacts._core.files import read_text
+
+    text = read_text(path, limit_mb=1)
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.count(".") > _MAX_DOTS_IN_A_LINE:
+            raise InputError(
+                f"Line {number} of your catalogue file {path} has more than {_MAX_DOTS_IN_A_LINE} "
+                "'.' characters, which is the limit for one line. Split it over several lines."
+            )
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"Your catalogue file {path} is not valid TOML: {error}.") from error
+    entries = document.pop("gpu", [])
+    if document or not isinstance(entries, list) or not all(isinstance(e, dict) for e in entries):
+        raise InputError(f"In your catalogue file {path}, start each GPU with a line [[gpu]].")
+    if len(entries) > _MAX_GPUS:
+        raise InputError(f"Your catalogue file {path} is over the limit of {_MAX_GPUS:,} GPUs.")
+    return entries
+
+
+def _cell(key: str, value: Any) -> str:
+    if key in NUMBER_COLUMNS:
+        low, high = NUMBER_COLUMNS[key]
+        kinds = (int,) if isinstance(low, int) else (int, float)
+        if type(value) not in kinds or not low <= value <= high:
+            kind = "a whole number" if isinstance(low, int) else "a number"
+            raise ValueError(f"{key} must be {kind} from {low:g} to {high:.0f}, not {value!r}")
+        return str(value)
+    if key in LIST_COLUMNS:
+        items = [str(item) for item in (value if isinstance(value, list) else [value])]
+        return "|".join(map(_device_id, items) if key == "pci_ids" else items)
+    if key not in TEXT_COLUMNS:
+        keys = ", ".join((*TEXT_COLUMNS, *LIST_COLUMNS, *NUMBER_COLUMNS))
+        raise ValueError(f"{key!r} is not a valid key; the keys are {keys}")
+    text = str(value).strip()
+    choices = {"segment": SEGMENTS, "rates": ("full", *rate_exceptions())}.get(key)
+    if choices and text.lower() not in choices:
+        raise ValueError(f"{key} must be one of {', '.join(choices)}, not {text!r}")
+    if key == "compute_capability" and ComputeCapability.parse(text) is None:
+        raise ValueError(f'compute_capability must be like "9.0", not {text!r}')
+    if key == "rates" and text.lower() == "full":
+        # The table leaves the cell empty for a product at full rate.
+        return ""
+    return text.lower() if choices else text
+
+
+def _device_id(text: str) -> str:
+    match = re.fullmatch(r"(?:10de:|0x)([0-9a-f]{4})", text.lower())
+    if match is None:
+        raise ValueError(f'each of pci_ids must be text like "10de:2330", not {text!r}')
+    return match[1]

@@ -48,7 +48,11 @@ def named_mig_slice(parent: Gpu, profile: str) -> Gpu:
         return mig_slice(parent, profile)
     if sized := [known for known in offered if known.endswith(f".{profile}")]:
         return family(f"{parent.name} MIG {profile}", [mig_slice(parent, name) for name in sized])
-    advice = f"Its profiles are {', '.join(offered)}." if offered else "None is known for it."
+    advice = (
+        f"Its profiles are {', '.join(offered)}."
+        if offered
+        else "No MIG profiles are known for it."
+    )
     raise UnknownGpuError(f"{parent.name} has no MIG profile {profile} in the catalogue. {advice}")
 
 
@@ -82,7 +86,7 @@ def _slice(
     evidence = dict.fromkeys(figures, Evidence("absent", f"no source gives it for MIG {profile}"))
     if row:
         share = float(row["memory_eighths"]) / 8
-        # A share that is no whole number of eighths was read from a real slice.
+        # A share that is not a whole number of eighths was read from a real slice.
         limit = _NOMINAL_SHARE if row["memory_eighths"].isdigit() and share < 1 else None
         for field in shared:
             if whole := getattr(parent, field):

@@ -74,8 +74,8 @@ def read_environment(environment: Environment, scanner: Scanner) -> EnvironmentC
         packages = _with_torch(packages, torch)
     if from_system:
         notes.append(
-            f"The environment lacks {in_words(sorted(from_system))}, and relies on this machine's "
-            "own CUDA libraries. Another machine needs them too."
+            f"The environment does not include {in_words(sorted(from_system))}, and uses this "
+            "machine's system-wide copies. Any other machine needs them too."
         )
     nvrtc = _nvrtc_version(present, torch.cuda) if torch and torch.cuda else None
     return EnvironmentContent(packages, nvrtc, [*_mixed_versions(packages), *notes])
@@ -101,18 +101,18 @@ def package_of(name: str, version: str, binaries: Sequence[CodeFile]) -> Install
     )
 
 
-def holds_torch(files: Sequence[CodeFile]) -> bool:
+def _holds_torch(files: Sequence[CodeFile]) -> bool:
     return any(is_torch_core(file.name) for file in files)
 
 
 def is_torch(package: InstalledPackage) -> bool:
     # Conda has PyTorch's libraries in a package named libtorch.
-    return package.name == "torch" or holds_torch(package.files)
+    return package.name == "torch" or _holds_torch(package.files)
 
 
 def _with_torch(packages: list[InstalledPackage], torch: InstalledTorch) -> list[InstalledPackage]:
     """Account for a PyTorch whose kernels were not found: it has none, or it has lost them."""
-    if any(holds_torch(p.files) or (p.name.endswith("torch") and p.errors) for p in packages):
+    if any(_holds_torch(p.files) or (p.name.endswith("torch") and p.errors) for p in packages):
         return packages
     empty = InstalledPackage(name="torch", version=torch.version, files=())
     package = next(filter(is_torch, packages), empty)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gpufacts._core.errors import InputError
 
-UNNAMED = "(unnamed)"
+_UNNAMED = "(unnamed)"
 
 # Terminals and PowerShell wrap long lines, even inside a word, so the patterns apply to the text
 # without its line breaks, and each space in them is optional. They are unanchored, since build
@@ -46,11 +46,11 @@ _BARRIERS = re.compile(r"(\d+) *barriers")
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CompiledKernel:
-    """What the compiler says that one kernel uses on one target. None is what it does not say."""
+    """The resources that one kernel uses on one target. A field is None if the log lacks it."""
 
     # The symbol, as the log has it.
     name: str
-    # Such as sm_90a.
+    # The target that it was compiled for, such as sm_90a.
     target: str | None
     # Registers per thread.
     registers: int
@@ -78,9 +78,9 @@ def parse_build_log(text: str, source: str) -> BuildLog:
     notes = []
     if mixed_count:
         notes.append(
-            f"Left out {mixed_count:,} of the kernels: names and figures cannot be paired. Either "
-            "a line is missing, or a parallel build has mixed them. Build with one job, or with "
-            "make --output-sync."
+            f"Left out {mixed_count:,} of the kernels: their names cannot be paired with their "
+            "figures. Either a line is missing, or a parallel build interleaved its output. "
+            "Build with one job, or with make --output-sync."
         )
     if incomplete := cut_count + cut_in_dump:
         notes.append(
@@ -89,7 +89,9 @@ def parse_build_log(text: str, source: str) -> BuildLog:
         )
     if not (compiled or dumped):
         how = "Compile with nvcc --resource-usage, and keep standard error too (2>&1)."
-        raise InputError(f"{source} gives no kernel's registers. {notes[0] if notes else how}")
+        raise InputError(
+            f"{source} has no register count for any kernel. {notes[0] if notes else how}"
+        )
     return BuildLog(kernels=(*compiled, *dumped), notes=tuple(notes))
 
 
@@ -147,7 +149,7 @@ def _compiler_kernels(text: str) -> tuple[list[CompiledKernel], int, int]:
             mixed_count += 1
             mixed = bool(waiting)
         else:
-            name, target = waiting.pop() if waiting else (UNNAMED, None)
+            name, target = waiting.pop() if waiting else (_UNNAMED, None)
             end = records[position].start() if position < len(records) else len(text)
             # A prefix on a wrapped line's second half parts the shared memory from its record.
             if record["cut"] or _STRAY_SHARED.search(text, record.end(), end):
@@ -156,7 +158,7 @@ def _compiler_kernels(text: str) -> tuple[list[CompiledKernel], int, int]:
                 items = {item for item in ("barriers", "cmem[0]") if item in record["items"]}
                 kernel = _compiled_kernel(record, name, target, spilled if target else None)
                 is_first = not (parsed or cut_count or mixed_count)
-                if is_first and name == UNNAMED and kernel.tool == "ptxas":
+                if is_first and name == _UNNAMED and kernel.tool == "ptxas":
                     kernel = replace(kernel, target=_target_of_tail(text, record.end()))
                 # Constant memory comes after shared memory, so either shows that nothing is lost.
                 if ends_inside_a_line and position == len(records) and "mem" not in record["items"]:
@@ -204,7 +206,7 @@ def _whole_kernels(
     parsed: list[tuple[CompiledKernel, set[str]]], *, has_names: bool
 ) -> list[CompiledKernel]:
     """Drop figures that lost their name and target, and lines that were cut between two items."""
-    has_names = has_names or any(kernel.name != UNNAMED for kernel, _ in parsed)
+    has_names = has_names or any(kernel.name != _UNNAMED for kernel, _ in parsed)
     # For one target, a compiler prints these items on every line or on none. Once a line has
     # reached its shared memory, nothing that matters can be missing.
     usual: dict[tuple[str, str | None], set[str]] = {}
@@ -214,7 +216,7 @@ def _whole_kernels(
         kernel
         for kernel, items in parsed
         if (kernel.static_shared_bytes or items == usual[kernel.tool, kernel.target])
-        and not (has_names and kernel.name == UNNAMED and not kernel.target)
+        and not (has_names and kernel.name == _UNNAMED and not kernel.target)
     ]
 
 

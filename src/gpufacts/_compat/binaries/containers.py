@@ -20,10 +20,10 @@ from gpufacts._render.text import some_of
 
 MAX_NESTING = 3
 MAX_FILES = 500_000
-# A zip may unpack to this much, or to MAX_RATIO times its own size, but never past MAX_UNPACKED.
+# A zip may unpack to this much, or to _MAX_RATIO times its own size, but never past MAX_UNPACKED.
 ALWAYS_UNPACKED_BYTES = 10**9
-MAX_RATIO = 50
-MAX_UNPACKED_BYTES = 50 * 10**9
+_MAX_RATIO = 50
+_MAX_UNPACKED_BYTES = 50 * 10**9
 
 _ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 _ZIP_ENDINGS = (".whl", ".zip", ".jar", ".egg", ".nupkg")
@@ -76,7 +76,7 @@ class Scanner:
             head = file.read(_HEAD_BYTES)
             if head.startswith(_UNREAD_ARCHIVES) or path.name.lower().endswith(_UNREAD_ENDINGS):
                 raise InputError(
-                    f"{path} is an archive but no zip. Unpack it, and give the folder."
+                    f"{path} is an archive, but not a zip. Unpack it, and give the folder."
                 )
             for magic, what in _UNREAD_FILES.items():
                 if head.startswith(magic):
@@ -154,7 +154,9 @@ def files_below(folder: Path, skip: Callable[[str, str], bool] | None = None) ->
         folders[:] = sorted(name for name in folders if not (skip and skip(parent, name)))
         count += len(names)
         if count > MAX_FILES:
-            raise InputError(f"{folder} is over the limit of {MAX_FILES:,} files. Give a part.")
+            raise InputError(
+                f"{folder} is over the limit of {MAX_FILES:,} files. Give a subfolder."
+            )
         prefix = os.path.join(parent, "").removeprefix(top).replace(os.sep, "/")
         yield from (prefix + name for name in sorted(names))
 
@@ -191,7 +193,7 @@ class _FileReader:
         self._scanner.announce(name)
         window = Window(file, 0, file.seek(0, os.SEEK_END))
         if window.read(0, 4) in _ZIP_MAGICS:
-            by_ratio = min(window.size * MAX_RATIO, MAX_UNPACKED_BYTES)
+            by_ratio = min(window.size * _MAX_RATIO, _MAX_UNPACKED_BYTES)
             self._limit = self._limit or max(by_ratio, ALWAYS_UNPACKED_BYTES)
             yield from _with_wheel_platform(name, [*self._read_zip(file, name, depth + 1, prefix)])
             yield _named(name)
@@ -204,12 +206,16 @@ class _FileReader:
             raise InputError(f"Cannot read {name}: {error}.") from error
         head = window.read(0, _HEAD_BYTES)
         if BINARY_NAME.search(name) and not (code.modules or head.startswith(BINARY_MAGICS)):
-            raise _damaged(name, "it is not what its name says" if head else "it is empty")
+            raise _damaged(
+                name, "its content does not match its file extension" if head else "it is empty"
+            )
         yield code
 
     def _read_zip(self, file: IO[bytes], name: str, depth: int, prefix: str) -> Iterator[CodeFile]:
         if depth > MAX_NESTING:
-            raise InputError(f"{name} is over the limit of {MAX_NESTING} zips within each other.")
+            raise InputError(
+                f"{name} has zips nested more than {MAX_NESTING} deep, which is the limit."
+            )
         try:
             with zipfile.ZipFile(file) as archive:
                 sources = (m for m in archive.namelist() if m.endswith(CUDA_SOURCE_ENDINGS))
@@ -227,7 +233,7 @@ class _FileReader:
         except InputError:
             raise
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
-            raise _damaged(name, f"it is no readable zip ({error})") from error
+            raise _damaged(name, f"it is not a readable zip ({error})") from error
         except OSError as error:
             raise InputError(
                 f"Cannot unpack {name}: {error}. If the temporary folder is full, set TMPDIR."
