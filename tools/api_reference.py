@@ -96,6 +96,7 @@ def _entry(name: str, module: ast.Module, lines: list[str]) -> str:
             _saved_formats(name),
             f"A kind of {' and '.join(bases)}." if bases else None,
             "\n".join(["| Member | Type | Meaning |", "|---|---|---|", *rows]) if rows else None,
+            *_long_methods(node),
         ]
     else:
         parts = [f"```python\n{ast.unparse(node)}\n```", _comment(node, lines)]
@@ -118,6 +119,14 @@ def _docstring_parts(node: ast.FunctionDef | ast.ClassDef) -> Iterator[str]:
             yield "\n".join(re.sub(r"^([\w*, ]+):", r"- `\1`:", entry) for entry in entries)
         else:
             yield f"{title}: {body}"
+
+
+def _long_methods(record: ast.ClassDef) -> Iterator[str]:
+    """A table's cell has no room for a method's arguments or example, so they follow it."""
+    methods = {node.name: node for node in record.body if isinstance(node, ast.FunctionDef)}
+    for name, method in methods.items():
+        if not name.startswith("_") and _SECTION.search(ast.get_docstring(method) or ""):
+            yield from (f"#### `{record.name}.{name}`", *list(_docstring_parts(method))[1:])
 
 
 def _saved_formats(name: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import base64
 import doctest
+import inspect
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from pathlib import Path
 import pytest
 from support.standin import H100, standin_env
 
+import gpufacts
 from tools import api_reference
 
 ROOT = Path(__file__).parent.parent.parent
@@ -54,6 +56,16 @@ def test_the_api_reference_is_current():
     assert api_reference.PAGE.read_text() == api_reference.reference(), (
         "python -m tools.api_reference"
     )
+
+
+@pytest.mark.parametrize("name", [name for name in gpufacts.__all__ if name[0].islower()])
+def test_each_function_documents_its_arguments_and_has_an_example(name):
+    """The examples are run as part of api.md."""
+    function = getattr(gpufacts, name)
+    text = inspect.getdoc(function)
+    assert ">>> " in text
+    for parameter in inspect.signature(function).parameters:
+        assert re.search(rf"^ +[\w*, ]*\b{parameter}\b[\w*, ]*:", text, re.MULTILINE), parameter
 
 
 def test_the_training_loop_prints_its_utilisation(tmp_path):
