@@ -29,7 +29,7 @@ def test_every_command_has_json_and_an_example(cli, command):
 
 
 def test_version(cli):
-    assert cli("--version").stdout == f"gpufacts {gpufacts.__version__}\n"
+    assert cli("--version").stdout == cli("-V").stdout == f"gpufacts {gpufacts.__version__}\n"
 
 
 def test_shell_completion():

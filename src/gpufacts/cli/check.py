@@ -15,12 +15,12 @@ ignore_option = click.option(
     "--ignore",
     multiple=True,
     metavar="RULE",
-    help="Leave out this rule, such as power_limit, and list it as ignored. Can be repeated.",
+    help="Skip this rule, such as power_limit, and list it as ignored. Repeat it for several.",
 )
 since_option = click.option(
     "--since",
     metavar="TIME",
-    help="Leave out what the kernel logged before TIME, such as 2026-07-03T14:00 or 24h.",
+    help="Skip kernel log lines from before TIME, such as 2026-07-03T14:00 or 24h (ago).",
 )
 
 
@@ -32,7 +32,7 @@ since_option = click.option(
     "interval_s",
     type=float,
     metavar="SECONDS",
-    help="Take a second sample this much later, to judge link errors as rates.",
+    help="Take a second sample this much later, to see if PCIe and NVLink errors are growing.",
 )
 @ignore_option
 @since_option
@@ -42,7 +42,7 @@ since_option = click.option(
     type=float,
     default=TIMEOUT_S,
     metavar="SECONDS",
-    help=f"How long the driver may take to answer before that is a fault. Default: {TIMEOUT_S:g}.",
+    help=f"Report a hung driver if it has not answered in this time. Default: {TIMEOUT_S:g}.",
 )
 @click.option("--details", is_flag=True, help="List every check that was not made, and why.")
 @outputs_option(HealthReport)
@@ -58,13 +58,20 @@ def command(
     outputs: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Check the GPUs here, or in each FILE, with no load: safe beside a running job.
+    """Check the health of the GPUs in this machine, or in each FILE.
 
-    It reads memory errors, slowdowns, temperatures, links, the fabric and the kernel log's Xids.
-    FILE is a snapshot, saved nvidia-smi output, a kernel log, or a folder of them; - is standard
-    input. A fault exits 1, and the first line names the GPU and the cause. A warning exits 0.
-    With no fault, a file that cannot be read exits 2. A machine with no sign of a GPU exits 3,
-    unless --expect-gpus makes that a fault.
+    It looks at ECC errors, throttling, temperatures, PCIe, NVLink and the Xid errors in the kernel
+    log, which usually needs root. It puts no load on a GPU, so it is safe beside a running job.
+
+    FILE is a snapshot, saved nvidia-smi output, a kernel log, a folder of such files, or - for
+    standard input.
+
+    \b
+    Exit status:
+      0  No fault was found. There may be warnings.
+      1  A fault. The first line names the GPU and the cause.
+      2  Bad input, or no fault was found but a file could not be read.
+      3  This machine has no GPU. With --expect-gpus, that is a fault.
 
     \b
     Examples:

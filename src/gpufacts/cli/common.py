@@ -12,11 +12,12 @@ from gpufacts._core.errors import InputError
 from gpufacts._core.files import StrPath
 from gpufacts._render.result import Result, content_of
 from gpufacts._render.text import in_words, paragraph, printable, terminal_width
+from gpufacts.cli.color import echo
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 NEGATIVE_VERDICT = 1
-GPU_HELP = "A name, cloud instance type, PCI ID, sm_XY, local index or UUID, or a saved machine."
+GPU_HELP = "A GPU name, cloud instance type, PCI ID, sm_XY, local index or UUID, or a snapshot."
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 
@@ -55,7 +56,7 @@ def show_result(
         for piece in [content] if isinstance(content, str | bytes) else content:
             click.echo(piece, nl=False)
     elif (shown := text() if text else str(result)) is not None:
-        click.echo(shown)
+        echo(shown)
     # CSV has no place for the notes.
     for note in getattr(result, "notes", ()) if as_csv else ():
         tell(note)
@@ -65,17 +66,17 @@ def show_result(
 
 def check_one_format(*, as_json: bool, as_csv: bool) -> None:
     if as_json and as_csv:
-        raise InputError("Choose one of --json and --csv. -o writes either to a file as well.")
+        raise InputError("Choose one of --json and --csv. To get both, save one with -o FILE.")
 
 
 def tell(message: str) -> None:
-    """A remark on standard error, such as the name of a file just written."""
-    click.echo(paragraph(message), err=True)
+    """Print a remark on standard error, such as the name of a file just written."""
+    echo(paragraph(message), err=True)
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """A function that shows a line of progress, on a terminal only."""
+    """Yield a function that shows a line of progress, on a terminal only."""
 
     def show(message: str) -> None:
         if sys.stderr and sys.stderr.isatty():

@@ -13,6 +13,7 @@ import click
 
 from gpufacts._core.errors import GpuFactsError, NoGpuError
 from gpufacts._render.text import paragraph
+from gpufacts.cli.color import echo
 
 BAD_INPUT = 2
 NO_GPU = 3
@@ -27,6 +28,10 @@ def clean_exit() -> Iterator[None]:
     """Turn each way in which a command can fail into its message and its status."""
     try:
         yield
+    except click.UsageError as error:
+        # click would print this itself, but neither wrapped nor with control characters escaped.
+        command = error.ctx.command_path if error.ctx else "gpufacts"
+        _leave(BAD_INPUT, f"Error: {error.format_message()}\nFor help, run `{command} --help`.")
     except (click.ClickException, click.Abort, click.exceptions.Exit):
         raise
     except GpuFactsError as error:
@@ -68,7 +73,7 @@ def terminal_safeguards() -> Iterator[None]:
 def _leave(status: int, message: str = "") -> NoReturn:
     with suppress(OSError):
         for line in message.splitlines():
-            click.echo(paragraph(line), err=True)
+            echo(paragraph(line), err=True)
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

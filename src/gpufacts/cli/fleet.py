@@ -12,6 +12,7 @@ from gpufacts._health.fleet.views.text import remarks
 from gpufacts.cli.check import ignore_option, since_option
 from gpufacts.cli.common import (
     NEGATIVE_VERDICT,
+    check_one_format,
     json_option,
     no_cycle_collection,
     outputs_option,
@@ -26,8 +27,12 @@ from gpufacts.cli.exits import BAD_INPUT
 @click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True)
 @ignore_option
 @since_option
-@click.option("--details", is_flag=True, help="Add what was not checked, totals and targets.")
-@click.option("--cuda", metavar="VERSION", help="Show the compiler targets for this CUDA.")
+@click.option(
+    "--details",
+    is_flag=True,
+    help="Add the checks that were not made, the fleet's totals and its nvcc flags.",
+)
+@click.option("--cuda", metavar="VERSION", help="Show the details, with nvcc flags for this CUDA.")
 @outputs_option(Fleet)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a row for each GPU.")
 @json_option
@@ -41,11 +46,14 @@ def command(
     as_csv: bool,
     as_json: bool,
 ) -> None:
-    """Check many machines, and name each one that is sick or differs from its peers.
+    """Check many machines, and name each one that has a fault or differs from its peers.
 
-    Reads what `gpufacts snapshot` and `gpufacts measure` save, saved nvidia-smi output and kernel
-    logs. Two files of one machine give what changed. Exits 1 if a machine stands out or a group is
-    slow, and otherwise 2 if a file cannot be read.
+    It reads the files that `gpufacts snapshot` and `gpufacts measure` save, saved nvidia-smi output
+    and kernel logs. A machine's peers are the machines with the same GPUs. Given two files of one
+    machine, it also lists what changed.
+
+    The exit status is 1 if a machine stands out or a whole group of peers is slow. Otherwise it is
+    2 if a file cannot be read.
 
     \b
     Examples:
@@ -54,8 +62,7 @@ def command(
       gpufacts fleet results/ -o fleet.html
       gpufacts fleet before.json after.json
     """
-    if as_csv and as_json:
-        raise click.UsageError("Choose one of --csv and --json.")
+    check_one_format(as_json=as_json, as_csv=as_csv)
     check_outputs(outputs, paths, Fleet.formats)
     with progress() as show, no_cycle_collection():
         result = fleet(

@@ -2,19 +2,24 @@
 
 import click
 
+from gpufacts._core.files import check_outputs
 from gpufacts._machine.api import load_machine, machine_to_list, this_machine
-from gpufacts.cli.common import json_option, show_result
+from gpufacts._machine.result import Machine
+from gpufacts.cli.common import json_option, outputs_option, show_result
 
 
 @click.command()
 @click.argument("file", required=False, type=click.Path())
+@outputs_option(Machine)
 @json_option
-def command(file: str | None, as_json: bool) -> None:
-    """One line per GPU and MIG slice here, or in FILE, and what is wrong if something is.
+def command(file: str | None, outputs: tuple[str, ...], as_json: bool) -> None:
+    """List the GPUs and MIG slices in this machine, or in FILE, and any problem with them.
 
     FILE is a snapshot, or saved output of nvidia-smi. GPUs are numbered as CUDA and PyTorch number
-    them; those that CUDA cannot use follow, in brackets. The exit status is 0 even with no GPU or
-    a sick one: for a verdict, use check.
+    them. Those that CUDA cannot use come last, with their numbers in parentheses. A .json file
+    written with -o is a snapshot.
+
+    The exit status is 0 even with no GPU or a faulty one. For a verdict, use `gpufacts check`.
 
     \b
     Examples:
@@ -22,6 +27,7 @@ def command(file: str | None, as_json: bool) -> None:
       gpufacts list node07.json
       gpufacts list --json | jq '.problems[].kind'
     """
-    # The JSON can be saved for `check` and `fleet`, so it holds every reading.
-    probe = this_machine if as_json else machine_to_list
-    show_result(probe() if file is None else load_machine(file), as_json=as_json)
+    check_outputs(outputs, [file], Machine.formats)
+    # `check` and `fleet` can read the JSON later, so it holds every reading.
+    probe = this_machine if as_json or outputs else machine_to_list
+    show_result(probe() if file is None else load_machine(file), as_json=as_json, outputs=outputs)

@@ -6,26 +6,38 @@ from typing import Any
 import click
 
 import gpufacts
+from gpufacts._render.text import in_words
 from gpufacts.cli.exits import clean_exit, terminal_safeguards
 
-# Held here so that --help and completion load no subcommand.
-COMMANDS = {
-    "list": "One line per GPU here, and what is wrong if something is.",
-    "check": "Passive health checks, safe beside a running job.",
-    "info": "Everything about a GPU, or several side by side.",
-    "search": "Filter and sort the catalogue.",
-    "pci": "PCI ID to chip and compute capability.",
-    "topology": "Peer-to-peer matrices and links.",
-    "snapshot": "Save this machine to a file.",
-    "measure": "Measure real ceilings and judge the GPU's health.",
-    "trace": "Where a step's time goes, and each operator against its roof.",
-    "roofline": "A profile's roofline as a table, picture or page.",
-    "profile": "Run a program under Nsight Compute and show its roofline.",
-    "occupancy": "Blocks per SM for a launch shape, and what limits them.",
-    "targets": "Compiler flags that cover a set of GPUs.",
-    "compat": "Will this wheel or binary run on that GPU?",
-    "fleet": "Find the odd machine among many.",
+# The commands by task. Their summaries are here so that --help and completion load none of them.
+_GROUPS = {
+    "Look up a GPU": {
+        "info": "Show a GPU's specs and peak FLOP/s, or compare several.",
+        "search": "Filter and sort the catalog of GPUs.",
+        "pci": "Turn a PCI ID into a chip and a compute capability.",
+    },
+    "Inspect this machine": {
+        "list": "List the GPUs, and any problem with them or the driver.",
+        "topology": "Show the NVLink and PCIe paths between the GPUs.",
+        "snapshot": "Save this machine to a file that other commands can read.",
+    },
+    "Find a bad GPU": {
+        "check": "Check the GPUs' health. It is safe beside a running job.",
+        "measure": "Benchmark bandwidth and FLOP/s against the theoretical peaks.",
+        "fleet": "Find the faulty or slow machine among many.",
+    },
+    "Speed up your code": {
+        "trace": "Show where a PyTorch step's time goes, and what to fix first.",
+        "profile": "Run a program under Nsight Compute and show its roofline.",
+        "roofline": "Show a saved profile's roofline as a table, picture or page.",
+        "occupancy": "Calculate a kernel's occupancy, and what limits it.",
+    },
+    "Build and ship": {
+        "targets": "Print the nvcc, CMake or PyTorch flags for a set of GPUs.",
+        "compat": "Say whether a wheel, binary or PyTorch build runs on a GPU.",
+    },
 }
+COMMANDS = {name: summary for group in _GROUPS.values() for name, summary in group.items()}
 
 
 class _Commands(click.Group):
@@ -40,8 +52,17 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for task, group in _GROUPS.items():
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), group[name]) for name in group])
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command '{args[0]}'.{_hint(args[0].lower())}")
+        return super().resolve_command(ctx, args)
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         with clean_exit(), terminal_safeguards():
@@ -57,21 +78,34 @@ class _Commands(click.Group):
             return super().invoke(ctx)
 
 
+def _hint(typed: str) -> str:
+    """Suggest the commands that a mistyped or shortened name may stand for."""
+    from difflib import get_close_matches
+
+    near = [name for name in COMMANDS if typed and name.startswith(typed)]
+    near = near or get_close_matches(typed, COMMANDS, n=2, cutoff=0.65)
+    return f" Did you mean {in_words(map(repr, near), 'or')}?" if near else ""
+
+
 @click.group(
     cls=_Commands,
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(gpufacts.__version__, prog_name="gpufacts", message="%(prog)s %(version)s")
+@click.version_option(
+    gpufacts.__version__, "-V", "--version", prog_name="gpufacts", message="%(prog)s %(version)s"
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 @click.pass_context
 def main(ctx: click.Context, as_json: bool) -> None:
-    """What an NVIDIA GPU is, what it can do, and how close your code gets.
+    """Find out what an NVIDIA GPU is, what it can do, and how close your code gets.
 
-    With no command, lists the GPUs in this machine.
+    With no command, it lists the GPUs in this machine. For a command's options and examples, run
+    `gpufacts COMMAND --help`.
 
     \b
     Exit status: 0 done, 1 a negative verdict, 2 bad input, 3 no usable GPU.
+    Set NO_COLOR=1 to turn off color.
     Shell completion (also zsh_source, fish_source):
       eval "$(_GPUFACTS_COMPLETE=bash_source gpufacts)"
     """

@@ -19,18 +19,22 @@ from gpufacts.cli.common import NEGATIVE_VERDICT, json_option, progress, show_re
 
 @click.command()
 @click.option(
-    "--gpu", "gpus", multiple=True, metavar="INDEX,...", help="Indices or UUIDs. [default: all]"
+    "--gpu",
+    "gpus",
+    multiple=True,
+    metavar="INDEX,...",
+    help="The GPUs to measure, by index or UUID. Default: all.",
 )
-@click.option("--quick", is_flag=True, help="The main figures only, in about 3 seconds.")
+@click.option("--quick", is_flag=True, help="Run only the main tests, in about 3 seconds.")
 @click.option(
-    "--only", multiple=True, metavar="TEST,...", help="Tests to run, such as 'dram_*,bf16'."
+    "--only", multiple=True, metavar="TEST,...", help="Run only these tests, such as 'dram_*,bf16'."
 )
-@click.option("--sweep", is_flag=True, help="Add bandwidth and latency against size.")
+@click.option("--sweep", is_flag=True, help="Add bandwidth and latency for each buffer size.")
 @click.option(
     "--sustain",
     type=float,
     metavar="SECONDS",
-    help="Add an unbroken, checked load, with its clock, power and temperature.",
+    help="Add a stress test that checks its results and records clock, power and temperature.",
 )
 @click.option("--memtest", is_flag=True, help="Add a pattern test of an idle GPU's free memory.")
 @click.option(
@@ -39,7 +43,8 @@ from gpufacts.cli.common import NEGATIVE_VERDICT, json_option, progress, show_re
     "outputs",
     multiple=True,
     type=click.Path(),
-    help="Save the snapshot to a file or a folder/, or draw a .png, .svg or .pdf. Can be repeated.",
+    help="Save a snapshot (FILE.json or FOLDER/) or a plot (.png, .svg or .pdf). "
+    "Repeat it for several.",
 )
 @json_option
 def command(
@@ -52,13 +57,14 @@ def command(
     outputs: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Measure what each GPU here really delivers, and judge its health.
+    """Benchmark each GPU in this machine, and say whether it is healthy.
 
-    Bandwidth and latency of each level of memory, arithmetic and tensor rates, and links, each
-    beside its theoretical peak. It takes about 10 seconds, changes no setting, and needs the cu12
-    or cu13 extra but no toolkit. The exit status is 1 if a figure is low or invalid, a test
-    failed, or `gpufacts check` finds a fault in the machine or in a measured GPU. The result is
-    saved all the same.
+    It measures memory bandwidth and latency, FLOP/s on CUDA cores and tensor cores, and PCIe and
+    NVLink copies, and shows each beside its theoretical peak. It takes about 10 seconds and
+    changes no setting. It needs the cu12 or cu13 extra, but no CUDA toolkit.
+
+    The exit status is 1 if a result is low or invalid, a test fails, or `gpufacts check` finds a
+    fault in the machine or in a measured GPU. The files given with -o are still written.
 
     \b
     Examples:
@@ -124,6 +130,6 @@ def _check_output(output: str) -> None:
         folder = path.parent
     is_stream = os.path.exists(output) and not (path.is_file() or path.is_dir())
     if not (is_stream or (folder.is_dir() and os.access(folder, os.W_OK))):
-        raise InputError(f"Cannot write {output}: {folder} is not a folder that can be written to.")
+        raise InputError(f"Cannot write {output}: {folder} is not a writable folder.")
     if path.suffix.lower()[1:] in PICTURE_FORMATS and not importlib.util.find_spec("matplotlib"):
         raise missing_extra("plot", "Drawing a picture")

@@ -17,15 +17,15 @@ _OTHER_FORMATS = (".csv", ".html", ".pdf", ".png", ".svg", ".xml")
     "-o",
     "--output",
     type=click.Path(),
-    help="A file, or a folder (existing, or ending in /) in which to write HOST.json.",
+    help="The file to write. For a folder (one that exists, or ends in /), it is HOST.json.",
 )
 @json_option
 def command(output: str | None, as_json: bool) -> None:
-    """Save this machine, so that any command can read it elsewhere.
+    """Save a description of this machine, which other commands can read anywhere.
 
-    The snapshot holds the driver's raw replies, the host name and the GPUs' UUIDs, and no user
-    names, processes or serial numbers. A broken machine is saved too, with its problems. Without
-    -o it goes to standard output.
+    A snapshot holds the driver's raw replies, the host name, the GPUs' UUIDs and the driver's
+    errors in the kernel log. It holds no user names, processes or serial numbers. A broken machine
+    is saved too, with its problems. Without -o, the snapshot goes to standard output.
 
     \b
     Examples:
@@ -34,7 +34,7 @@ def command(output: str | None, as_json: bool) -> None:
       ssh node07 gpufacts snapshot > node07.json
     """
     if output and output.lower().endswith(_OTHER_FORMATS):
-        raise InputError(f"A snapshot is JSON, which {output} does not suggest. End it with .json.")
+        raise InputError(f"Cannot write {output}: a snapshot is JSON. End the name with .json.")
     machine = this_machine()
     if output not in (None, "-"):
         path = save_snapshot(machine, output)
