@@ -14,7 +14,7 @@ from gpufacts.cli.main import COMMANDS
 
 ROOT = Path(__file__).parents[2]
 RED, YELLOW, GREEN, BOLD, RESET = "\x1b[31m", "\x1b[33m", "\x1b[32m", "\x1b[1m", "\x1b[0m"
-MACHINE, SICK = "examples/fleet/example1.json", "examples/health/made-up-node.csv"
+MACHINE, FAULTY = "examples/fleet/example1.json", "examples/health/made-up-node.csv"
 # A run of each command that needs no GPU. The last three end in an error.
 RUNS = {
     "info": "T4",
@@ -22,7 +22,7 @@ RUNS = {
     "pci": "10de:2330",
     "list": MACHINE,
     "topology": MACHINE,
-    "check": SICK,
+    "check": FAULTY,
     "fleet": "examples/fleet",
     "trace": "examples/llama-step.json.gz",
     "roofline": "examples/h100-kernels.csv",
@@ -80,7 +80,10 @@ def test_color_changes_no_text_and_stays_on_the_terminal(cli_process, command):
 @pytest.mark.parametrize(
     ("command", "styled"),
     [
-        (f"check {SICK}", [f"{RED}{BOLD}Fault", f"{YELLOW}{BOLD}Warning", f"{GREEN}{BOLD}Passed"]),
+        (
+            f"check {FAULTY}",
+            [f"{RED}{BOLD}Fault", f"{YELLOW}{BOLD}Warning", f"{GREEN}{BOLD}Passed"],
+        ),
         ("fleet examples/fleet", [f"{RED}{BOLD}FAULT", f"\n{BOLD}Standing out"]),
         ("compat 8.0 --gpu T4,A100", [f"{RED}{BOLD}does not run", f"{GREEN}{BOLD}runs natively"]),
         (f"list {MACHINE}", [f"{BOLD}GPU  Name                   Target  Free / total GiB"]),
@@ -95,14 +98,14 @@ def test_verdicts_and_headings_have_color(command, styled):
 @pytest.mark.parametrize(("name", "value"), [("NO_COLOR", "1"), ("TERM", "dumb")])
 def test_color_can_be_turned_off(monkeypatch, name, value):
     monkeypatch.setenv(name, value)
-    shown = on_a_terminal("check", SICK)
+    shown = on_a_terminal("check", FAULTY)
     assert "Fault:" in shown and "\x1b" not in shown
 
 
 def test_json_and_saved_text_have_no_color(tmp_path):
-    assert "\x1b" in on_a_terminal("check", SICK, "-o", tmp_path / "report.txt")
+    assert "\x1b" in on_a_terminal("check", FAULTY, "-o", tmp_path / "report.txt")
     assert "\x1b" not in (tmp_path / "report.txt").read_text()
-    assert "\x1b" not in on_a_terminal("check", SICK, "--json")
+    assert "\x1b" not in on_a_terminal("check", FAULTY, "--json")
 
 
 def test_escapes_in_a_file_or_an_argument_are_shown_as_text(tmp_path):

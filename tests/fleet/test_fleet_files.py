@@ -104,7 +104,7 @@ def test_one_host_name_with_no_gpu_in_common_is_two_machines_and_their_differenc
     result = fleet(tmp_path)
     assert (len(result.machines), result.outliers) == (2, (str(old),))
     assert [kind for kind, _, _ in changes(result)] == ["uuid", "pcie_lanes_current"]
-    assert "may be of different machines, or of one at different times" in result.notes[0]
+    assert "from different machines, or from one machine at different times" in result.notes[0]
 
 
 def test_a_replaced_gpu(tmp_path):

@@ -248,7 +248,7 @@ def test_list_shows_index_name_target_and_memory(probe, cli):
         "Driver 580.65.06, CUDA up to 13.0",
         "",
         "(1) Not a CUDA device: split into MIG slices.",
-        "(2) Not a CUDA device: for CUDA_VISIBLE_DEVICES to choose by UUID.",
+        "(2) Not a CUDA device: put its UUID in CUDA_VISIBLE_DEVICES to use this slice.",
     ]
     document = json.loads(cli("list", "--json").stdout)
     assert (document["format"], document["problems"]) == (1, [])

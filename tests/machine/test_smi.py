@@ -197,10 +197,10 @@ def test_a_lost_gpu_among_good_rows(load):
             "broken line in nvidia-smi's table",
         ),
         ("index, memory.total [MiB]\n0, 23034 MiB\n", "no name or PCI device ID"),
-        ("name, memory.total\nNVIDIA L4, 23 parsecs\n", "no value of memory.total"),
+        ("name, memory.total\nNVIDIA L4, 23 parsecs\n", "not a valid memory.total"),
         ('<!DOCTYPE x [<!ENTITY a "b">]><nvidia_smi_log>&a;</nvidia_smi_log>', "damaged XML"),
         ("name, uuid\n" + "NVIDIA L4,\n" * 200_001, "limit"),
-        ("name," * 20_000, "neither a snapshot"),
+        ("name," * 20_000, "not a snapshot, a kernel log"),
     ],
     ids=["summary", "nameless", "unit", "entity", "long", "wide"],
 )
@@ -221,7 +221,7 @@ def test_the_time_of_the_last_sample(load):
 
 
 def test_a_table_of_other_named_things_is_no_machine(load):
-    with pytest.raises(gpufacts.InputError, match="neither a snapshot"):
+    with pytest.raises(gpufacts.InputError, match="not a snapshot, a kernel log"):
         load("name,flops,bytes,seconds\nattention,1e9,1e6,0.001\n")
 
 

@@ -85,13 +85,19 @@ def test_samples_are_not_gpus(load, text, gpus):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (timed(1, 2, 3), "as many GPUs, or samples"),
-        (rows("name, utilization.gpu [%]", *["NVIDIA L4, 9 %"] * 2), "as many GPUs, or samples"),
-        (rows("name, temperature.gpu.tlimit", *["NVIDIA L4, 50"] * 3), "as many GPUs, or samples"),
-        (rows("name", "NVIDIA L4") * 2, "as many GPUs, or samples"),
+        (timed(1, 2, 3), "different GPUs or repeated samples"),
+        (
+            rows("name, utilization.gpu [%]", *["NVIDIA L4, 9 %"] * 2),
+            "different GPUs or repeated samples",
+        ),
+        (
+            rows("name, temperature.gpu.tlimit", *["NVIDIA L4, 50"] * 3),
+            "different GPUs or repeated samples",
+        ),
+        (rows("name", "NVIDIA L4") * 2, "different GPUs or repeated samples"),
         (
             rows("index, name", "0, NVIDIA L4", "0, NVIDIA L4"),
-            "samples of one machine or as several",
+            "samples of one machine or several",
         ),
         (
             rows("index, name, uuid", f"0, NVIDIA L4, {UUID(1)}", f"0, NVIDIA L4, {UUID(2)}"),
@@ -99,10 +105,10 @@ def test_samples_are_not_gpus(load, text, gpus):
         ),
         (rows("name, driver_version", "NVIDIA L4, 535.104.05", "NVIDIA L4, 580.65.06"), "several"),
         ("n1, NVIDIA L4\nn2, NVIDIA L4\n", "no header"),
-        ("0, NVIDIA L4, 9 %\n0, NVIDIA L4, 8 %\n", "as many GPUs, or samples"),
-        ("NVIDIA L4, 0 %, 0 MiB\n" * 5, "as many GPUs, or samples"),
-        (timed(1, 1.05, 1.1), "as many GPUs, or samples"),
-        (rows("name, memory.total [GB]", "NVIDIA L4, 24"), "no value of memory.total"),
+        ("0, NVIDIA L4, 9 %\n0, NVIDIA L4, 8 %\n", "different GPUs or repeated samples"),
+        ("NVIDIA L4, 0 %, 0 MiB\n" * 5, "different GPUs or repeated samples"),
+        (timed(1, 1.05, 1.1), "different GPUs or repeated samples"),
+        (rows("name, memory.total [GB]", "NVIDIA L4, 24"), "not a valid memory.total"),
         ("<nvidia_smi_log>" + "<gpu></gpu>" * 10_000 + "</nvidia_smi_log>", "the limit"),
     ],
     ids=range(13),

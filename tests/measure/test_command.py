@@ -149,7 +149,7 @@ def test_an_unusable_gpu_does_not_stop_the_others(measure):
 
 @pytest.mark.parametrize(
     ("error", "mode", "reason"),
-    [(999, 2, "compute mode"), (102, 0, "licence"), (805, 0, "MPS"), (807, 0, "MPS")],
+    [(999, 2, "compute mode"), (102, 0, "license"), (805, 0, "MPS"), (807, 0, "MPS")],
 )
 def test_a_gpu_that_policy_keeps_from_us_is_skipped(measure, error, mode, reason):
     kept = replace(H100, cuda=H100.cuda | {20: mode}, nvml=H100.nvml | {"ComputeMode": mode})
@@ -344,7 +344,7 @@ def test_no_gpu_exits_3(cli, monkeypatch, tmp_path):
     use_standin(monkeypatch, tmp_path, libraries=())
     result = cli("measure", "--json")
     assert (result.exit_code, result.stdout) == (3, "")
-    assert result.stderr.startswith("Error: No NVIDIA GPU was found: measure on")
+    assert result.stderr.startswith("Error: No NVIDIA GPU was found. Measuring needs")
     assert result.stderr.count(".") == 1
 
 
@@ -383,13 +383,13 @@ pynvml.nvmlDeviceGetUtilizationRates = lambda _: types.SimpleNamespace(gpu=99 * 
     ("args", "message"),
     [
         (("-o", "nowhere/result.json"), "No such file or directory"),
-        (("-o", "taken/results/"), "is not a folder"),
+        (("-o", "taken/results/"), "is not a writable folder"),
         (("-o", "result.csv"), "End the name with one of .png"),
         (("--only", "dram"), "Try dram_read, dram_write"),
         (("--sustain", "nan"), "from 1 to 86400 seconds"),
         (("--sustain", "0"), "from 1 to 86400 seconds"),
-        (("--gpu", "4"), "There is 0: NVIDIA H100"),
-        (("--gpu", "A100"), "Give its index or UUID"),
+        (("--gpu", "4"), "one of these: 0 (NVIDIA H100"),
+        (("--gpu", "A100"), "Give the index or UUID"),
     ],
 )
 def test_bad_input_is_refused_before_measuring(cli, monkeypatch, tmp_path, args, message):

@@ -11,6 +11,12 @@ from gpufacts._measure.views.plot import measurements_picture
 from gpufacts.types import Measurement
 
 RECORDINGS = Path(__file__).parent.parent / "recordings"
+# The recordings keep the words of the version that made them.
+REWORDED = {
+    "the limit at the measured clock": "the peak for the measured clock",
+    "the memory's pin rate": "the theoretical memory bandwidth",
+    "the samples are unsteady": "the timings vary too much to be sure",
+}
 
 
 def recorded(pattern):
@@ -22,7 +28,10 @@ def test_a_recording_is_judged_as_it_was(recordings, name):
     gpu = load_machine(recordings / name).gpus[0]
     again = {key: judge(gpu, found) for key, found in gpu.measurements.items()}
     for key, found in gpu.measurements.items():
-        assert (again[key].verdict, again[key].reason) == (found.verdict, found.reason)
+        reason = found.reason
+        for old, new in REWORDED.items():
+            reason = reason and reason.replace(old, new)
+        assert (again[key].verdict, again[key].reason) == (found.verdict, reason)
         if found.verdict == "inconclusive":
             assert (again[key].value, again[key].at_least) == (None, found.value)
             continue

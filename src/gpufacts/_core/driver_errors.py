@@ -26,7 +26,7 @@ _MEANINGS = {
     "CUDA": {
         1: "invalid value",
         2: "out of memory",
-        3: "not initialised",
+        3: "not initialized",
         34: "stub library",
         46: "device unavailable",
         100: "no device",
@@ -43,7 +43,7 @@ _MEANINGS = {
         999: "unknown",
     },
     "NVML": {
-        1: "not initialised",
+        1: "not initialized",
         2: "invalid argument",
         3: "not supported",
         4: "no permission",
@@ -65,7 +65,7 @@ _MEANINGS = {
 
 
 def error_text(library: str, code: object) -> str:
-    """Such as "CUDA error 1 (invalid value)". A code may also be the probe's own word."""
+    """Spell out a code, as in "CUDA error 1 (invalid value)". A probe may also give a word."""
     if not isinstance(code, int):
         return f"{library}: {code}"
     meaning = _MEANINGS[library].get(code)

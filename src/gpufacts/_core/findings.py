@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-# A fault takes a machine out of service, and a warning does not. A difference is a lead that
+# A fault takes a machine out of service, and a warning does not. A difference is a clue that
 # `fleet` found by comparing the machine with its peers or with its own past.
 Severity = Literal["fault", "warning", "difference"]
 # The next step. "inspect" is for a cause outside the GPU, such as cooling, power or software.
@@ -15,7 +15,7 @@ HealthVerdict = Literal["fault", "warning", "not checked", "passed"]
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One thing that is wrong with a machine or a GPU. Its text is the GPU and the cause."""
+    """One thing that is wrong with a machine or a GPU. `str()` gives the GPU and the cause."""
 
     # The name of a rule or the kind of a `Problem`, which docs/check.md lists. For a difference it
     # is gpu_count, model, driver_version, measurement, change, or a setting such as power_limit_w.
@@ -55,14 +55,14 @@ class Finding:
 class UncheckedRule:
     """A check that could not be made, and why."""
 
-    # In a fleet it can also be speed, peers, or the key of a test that was inconclusive.
+    # The rule's name. In a fleet it can also be speed, peers, or the key of an inconclusive test.
     rule: str
     # What the rule looks at, in words.
     title: str
     reason: str
-    # The GPUs that it was not made on, by nvidia-smi's index. Empty means all.
+    # The GPUs that were not checked, by nvidia-smi's index. Empty means all of them.
     gpu_indices: tuple[int, ...] = ()
-    # In a fleet, the names of the machines that it was not made on.
+    # In a fleet, the names of the machines that were not checked.
     machines: tuple[str, ...] = ()
 
 
@@ -72,7 +72,7 @@ class MachineHealth:
 
     # The host name or, for a file that has none, the file's name.
     name: str | None
-    # The physical GPUs that answered.
+    # How many physical GPUs responded.
     gpu_count: int
     # Faults come first.
     findings: tuple[Finding, ...]
@@ -91,7 +91,7 @@ class MachineHealth:
 
     @property
     def verdict(self) -> HealthVerdict:
-        """The worst that was found."""
+        """The worst result among its checks."""
         if self.findings:
             return "fault" if self.faults else "warning"
         return "passed" if self.passed else "not checked"

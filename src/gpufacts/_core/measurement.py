@@ -22,7 +22,7 @@ FAILING_VERDICTS: tuple[MeasurementVerdict, ...] = ("low", "invalid", "failed")
 class Conditions:
     """What the driver reported while a test ran. None is unknown."""
 
-    # What held the clock down: power_cap, thermal, hardware, power_brake, clock_setting,
+    # What throttled the clock: power_cap, thermal, hardware, power_brake, clock_setting,
     # sync_boost, display, board_limit or reliability.
     slowdowns: tuple[str, ...] = ()
     temperature_c: float | None = None
@@ -31,11 +31,11 @@ class Conditions:
     default_power_limit_w: float | None = None
     # How many other processes had a CUDA context on the GPU.
     other_processes: int | None = None
-    # The GPU's utilisation before the first test.
+    # The GPU's utilization before the first test.
     busy_percent: float | None = None
     pcie_generation: int | None = None
     pcie_lanes: int | None = None
-    # The best that this GPU and its slot can do together.
+    # The highest generation and width that both this GPU and its slot support.
     max_pcie_generation: int | None = None
     max_pcie_lanes: int | None = None
     # The best one-way rate of the slowest PCIe link between the GPU's switch and the CPU.
@@ -79,31 +79,32 @@ class MemoryTest:
 class Measurement:
     """One test's result on one GPU."""
 
-    # None if the test was skipped, failed or gave an impossible figure, or gave only a limit.
+    # None if the test was skipped, failed or gave an impossible figure, or gave only a bound.
     value: float | None
     unit: str = ""
-    # In place of `value`, the rate that the GPU reaches at least, or the latency that it has at
-    # most. They are given when another process took a share, or a faster instruction exists.
+    # In place of `value`, a lower bound on a rate or an upper bound on a latency. They are given
+    # when another process shared the GPU, or the GPU has a faster instruction than the one timed.
     at_least: float | None = None
     at_most: float | None = None
     # The theoretical figure at the rated clock, in `unit`.
     peak: float | None = None
     fraction_of_peak: float | None = None
-    # Measured inside the kernel.
+    # The SM clock, measured inside the kernel.
     sm_clock_mhz: float | None = None
     # Bytes, operations or instructions per clock per SM; for a latency, cycles.
     per_clock: float | None = None
-    # The share of the limit at the measured clock, which tells a slow clock from a slow unit.
+    # `value` over the peak at the measured clock. If it is near 1, any slowness is the clock's.
     fraction_of_limit: float | None = None
     # None where there is nothing to judge the figure against.
     verdict: MeasurementVerdict | None = None
+    # Why it got that verdict, or none.
     reason: str | None = None
 
     # The test's name in words, such as "DRAM read".
     title: str | None = None
     # A file from a later version may name a family that this one lacks.
     family: MeasurementFamily | str | None = None
-    # The key of `Gpu.rates` that limits it.
+    # The key of `Gpu.rates` from which its peak is calculated.
     rate_key: str | None = None
     # In a peer-to-peer test, the other GPU's index.
     peer: int | None = None

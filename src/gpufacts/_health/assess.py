@@ -34,13 +34,14 @@ PARTIAL_FILE = "partial_output"
 TITLES = {
     **{rule.name: rule.title for rule in RULES},
     HARDWARE_RULE: "Xid errors",
-    GPU_COUNT_RULE: "the number of GPUs",
+    GPU_COUNT_RULE: "GPU count",
 }
 _NO_GPU_READ = UncheckedRule(rule="gpu_state", title="the GPUs' state", reason="no GPU was read")
 # The machines of a fleet miss the same checks, and one record for each saves time and memory.
 _shared_unchecked = lru_cache(maxsize=1024)(UncheckedRule)
-_MAY_PASS = (
-    "This can pass by itself, and is a fault if `gpufacts check` on the machine sees it last."
+_MAY_BE_TEMPORARY = (
+    "This can be temporary. `gpufacts check` on the machine samples it again, and reports a fault "
+    "if it persists."
 )
 
 
@@ -61,7 +62,7 @@ def subjects_of(listed: Iterable[Gpu], states: Iterable[GpuState]) -> list[Subje
         Subject(
             gpu=gpu,
             state=by_index.get(index) or GpuState(gpu_index=index),
-            neighbours=gpus,
+            neighbors=gpus,
             gpu_count=at_least,
         )
         for index, gpu in sorted(zip(indices, gpus, strict=True), key=lambda pair: pair[0])
@@ -69,7 +70,7 @@ def subjects_of(listed: Iterable[Gpu], states: Iterable[GpuState]) -> list[Subje
 
 
 def _is_slice(gpu: Gpu) -> bool:
-    # The parent of a vGPU is only a catalogue entry, and that of a slice is a device.
+    # The parent of a vGPU is only a catalog entry, and that of a slice is a device.
     return bool(gpu.parent and (gpu.parent.pci_address or "nvml_index" in gpu.parent.attributes))
 
 
@@ -123,7 +124,7 @@ def assess(
 
 
 def transient_states(subjects: Sequence[Subject]) -> dict[RuleOnGpu, int]:
-    """Return the states that may pass by themselves, and how long each must last to be a fault."""
+    """Return the states that may be temporary, and how long each must last to be a fault."""
     return {
         (rule.name, subject.state.gpu_index): outcome.settle_s
         for rule in RULES
@@ -145,7 +146,7 @@ def _finding(
     if failed.settle_s and (rule.name, subject.state.gpu_index) in lasting:
         cause += f", in every sample for {failed.settle_s} s"
     elif failed.settle_s:
-        severity, remedy = "warning", f"{_MAY_PASS} {remedy}"
+        severity, remedy = "warning", f"{_MAY_BE_TEMPORARY} {remedy}"
     return Finding(
         rule=rule.name,
         severity=severity,
@@ -171,14 +172,14 @@ def _unchecked(rule: Rule, outcomes: Sequence[tuple[Subject, object]]) -> Iterat
     by_reason: dict[str, list[int]] = {}
     for subject, outcome in outcomes:
         if isinstance(outcome, Unchecked):
-            reason = outcome.reason or _refusal(subject.state, rule.reading) or "not reported"
+            reason = outcome.reason or _why_unread(subject.state, rule.reading) or "not reported"
             by_reason.setdefault(reason, []).append(subject.state.gpu_index)
     for reason, indices in by_reason.items():
         some = tuple(indices) if len(indices) < len(outcomes) else ()
         yield _shared_unchecked(rule=rule.name, title=rule.title, reason=reason, gpu_indices=some)
 
 
-def _refusal(state: GpuState, reading: str) -> str | None:
+def _why_unread(state: GpuState, reading: str) -> str | None:
     if (code := state.errors.get(reading)) is None:
         return None
     if code == OLD_BINDINGS:
@@ -203,7 +204,7 @@ def checked_policy(
 ) -> Policy:
     """Refuse a wrong choice before any work. A misspelled rule would otherwise drain machines."""
     if expect_gpus is not None and expect_gpus < 1:
-        raise InputError(f"The number of GPUs to expect is 1 or more, not {expect_gpus}.")
+        raise InputError(f"The number of GPUs to expect must be 1 or more, not {expect_gpus}.")
     lists = [ignore] if isinstance(ignore, str) else ignore
     names = tuple(dict.fromkeys(name.strip() for text in lists for name in text.split(",")))
     rules = sorted({*TITLES, PROGRAM_RULE, *get_args(ProblemKind), *more_rules})

@@ -17,7 +17,7 @@ from gpufacts._machine.api import TIMEOUT_S, this_machine
 from gpufacts._machine.result import Machine
 
 LONGEST_INTERVAL_S = 3600
-# CUDA does not start until the fabric is up, so this problem passes with that state.
+# CUDA does not start until the fabric is up, so this problem clears with that state.
 _NO_FABRIC = "fabric_not_ready"
 
 
@@ -30,30 +30,42 @@ def check(
     since: str | datetime | None = None,
     timeout_s: float = TIMEOUT_S,
 ) -> HealthReport:
-    """Check this machine's GPUs, or those of other machines, with no load and no CUDA context.
+    """Check the health of this machine's GPUs, or of saved machines.
+
+    It puts no load on a GPU and creates no CUDA context, so it is safe beside a running job.
 
     Args:
         machine: A `Machine`, a snapshot, saved nvidia-smi output, a kernel log, a folder of such
-            files, or several of these. By default, this machine. It raises only if nothing can be
-            read; other bad files are in `HealthReport.unreadable`.
+            files, or several of these. By default, this machine.
         expect_gpus: The number of physical GPUs. Any other number is a fault.
-        interval_s: Take a second sample this much later, to judge link errors as rates.
-        ignore: The names of rules to leave out. The report lists them as ignored.
-        since: Leave out what the kernel logged before this time, such as "2026-07-03T14:00", or
-            before an age such as "24h".
-        timeout_s: How long the driver may take to answer before that is a fault.
+        interval_s: Take a second sample this much later, to see if PCIe and NVLink errors are
+            growing. It works only on this machine.
+        ignore: The names of rules to skip. The report lists them as ignored.
+        since: Skip the kernel log's lines from before this time, such as "2026-07-03T14:00", or
+            older than an age such as "24h".
+        timeout_s: How long the driver may take to answer before it counts as hung.
+
+    Raises:
+        InputError: An argument is invalid, or none of the files can be read. If only some cannot,
+            they are listed in `HealthReport.unreadable`.
 
     Example:
-        report = gpufacts.check(expect_gpus=8, ignore="power_limit")
-        print(report.verdict, report.summary)
+        >>> report = gpufacts.check("examples/health/made-up-node.csv")
+        >>> report.verdict, report.summary
+        ('fault', 'GPU 1 (0000:3b:00.0): a row remap is pending')
     """
     policy = checked_policy(expect_gpus=expect_gpus, ignore=ignore, since=since)
     if interval_s is not None and not 1 <= interval_s <= LONGEST_INTERVAL_S:
-        raise InputError(f"The interval is from 1 to {LONGEST_INTERVAL_S} s, not {interval_s:g}.")
+        raise InputError(
+            f"The interval must be from 1 to {LONGEST_INTERVAL_S} s, not {interval_s:g}."
+        )
     if machine is None:
         return _check_this_machine(policy, interval_s, timeout_s)
     if interval_s is not None:
-        raise InputError("An interval is for this machine. For a saved one, give two files of it.")
+        raise InputError(
+            "An interval works only on this machine. To get error rates from saved output, give "
+            "two files of the same machine."
+        )
     samples, unreadable = read_samples(machine, policy.since)
     if not samples:
         reasons = "\n".join(file.reason for file in unreadable[:5])
@@ -87,7 +99,7 @@ def _check_this_machine(policy: Policy, interval_s: float | None, timeout_s: flo
     lasting = _transient(samples[-1], policy)
     waited_s = 0
     while waited_s < (needed_s := max(lasting.values(), default=0)):
-        # Most states pass at once, so the pauses start short and double.
+        # Most states clear at once, so the pauses start short and double.
         pause_s = min(waited_s + 1, needed_s - waited_s)
         time.sleep(pause_s)
         waited_s += pause_s
@@ -102,7 +114,7 @@ def _check_this_machine(policy: Policy, interval_s: float | None, timeout_s: flo
 
 
 def _transient(sample: Sample, policy: Policy) -> dict[RuleOnGpu, int]:
-    """Return the states that may pass by themselves, and how long to wait for each."""
+    """Return the states that may be temporary, and how long to wait for each."""
     # Another fault settles the verdict, and a hung driver would make each sample take minutes.
     if any(fault.rule not in (_NO_FABRIC, *policy.ignore) for fault in sample.health.faults):
         return {}

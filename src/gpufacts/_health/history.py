@@ -120,7 +120,9 @@ def _wrong_count(sample: Sample, expected: int | None) -> Iterator[Finding]:
             severity="fault",
             cause=f"{pluralize(count, 'GPU')} found, {expected} expected",
             action="reboot" if is_short else "inspect",
-            remedy=REMEDIES["reboot"] if is_short else "Check which kind of machine this is.",
+            remedy=REMEDIES["reboot"]
+            if is_short
+            else "Check that the expected count is right for this machine.",
         )
 
 

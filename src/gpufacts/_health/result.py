@@ -25,7 +25,7 @@ ERROR_COUNTS = {
 
 @dataclass(frozen=True, kw_only=True)
 class UnreadableFile:
-    """A file or a folder that gave no machine."""
+    """A file or a folder from which no machine could be read."""
 
     file: str
     reason: str
@@ -33,7 +33,7 @@ class UnreadableFile:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class HealthReport(Result):
-    """The passive checks of one machine or several. `save` also writes Prometheus's .prom."""
+    """The result of `check`, for one machine or several. `save` can write a Prometheus .prom."""
 
     _views = views_in(
         "gpufacts._health.views", text="text:report_text", prom="prometheus:prometheus_text"
@@ -70,14 +70,14 @@ class HealthReport(Result):
 
     @property
     def summary(self) -> str:
-        """One line. With a fault it starts with the GPU and the cause, as a drain reason should."""
+        """The report's first line. It names a fault's GPU and cause, so it suits a drain reason."""
         return str(self).partition("\n")[0]
 
     def __repr__(self) -> str:
         return f"HealthReport({self.summary!r})"
 
     def text(self, *, details: bool = False) -> str:
-        """The report. With `details` it lists every check that was not made, and says why."""
+        """Return the report. With `details`, list every check that was not made, and why."""
         return str(self._view("text", details=details))
 
     def to_dict(self) -> dict[str, Any]:

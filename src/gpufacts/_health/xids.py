@@ -1,6 +1,6 @@
 """What each Xid means, and what to do about it.
 
-The facts are from NVIDIA's Xid catalogue and Fabric Manager guide, as gpud (4a8de33) carries them,
+The facts are from NVIDIA's Xid catalog and Fabric Manager guide, as gpud (4a8de33) carries them,
 and from nverror.h and the PCIe events of the open driver (595.45.04 and later).
 The faults are those for which NVIDIA prescribes a reset or more, or that DCGM (72fa3fe) fails.
 """
@@ -78,7 +78,7 @@ _XIDS = {
     64: _fault("a row or page of memory could not be replaced"),
     **dict.fromkeys((66, 67), _inspect("an illegal access by the driver", _ASK_VENDOR)),
     74: _fault("an NVLink error"),
-    78: _inspect("a vGPU failed to start", "Check that the guest's driver suits the host's."),
+    78: _inspect("a vGPU failed to start", "Check that the guest's driver matches the host's."),
     79: _fault("the GPU has fallen off the bus", "reboot"),
     80: _Xid("corrupt data was sent to the GPU"),
     81: _inspect("an error in the VGA subsystem", _DISPLAY),
@@ -97,7 +97,7 @@ _XIDS = {
     136: _fault("a link failed to train"),
     **dict.fromkeys((138, 152, 153), _Xid("an error in the deep learning accelerator")),
     140: _fault("an ECC error from which the driver could not recover"),
-    143: _fault("the GPU failed to initialise"),
+    143: _fault("the GPU failed to initialize"),
     **dict.fromkeys(_NVLINK_5, _inspect("an NVLink error", _ASK_VENDOR)),
     151: _fault("an encryption key could not be rotated", "reboot"),
     154: _fault("the driver asked for a recovery action"),
@@ -119,7 +119,7 @@ _XIDS = {
     173: _fault("a fatal failure of the link to the CPU", "reboot"),
     # The driver marks the GPU for a reset when it logs this.
     175: _fault("the GSP firmware timed out after an error in the memory system"),
-    176: _inspect("a high rate of corrected PCIe errors", "If it keeps coming back, reseat it."),
+    176: _inspect("a high rate of corrected PCIe errors", "If it recurs, reseat the GPU."),
     182: _fault("a PCIe reset failed", "reboot"),
 }
 _UNLISTED = _Xid(
@@ -156,7 +156,7 @@ _MESSAGES: dict[DriverMessage, _Xid] = {
     "reset_required": _fault("the driver logged that a GPU needs a reset"),
     "gpu_lost": _fault("the driver logged that a GPU is lost", "reboot"),
     "api_mismatch": _inspect(
-        "a program used driver libraries of another version than the kernel module's",
+        "a program used driver libraries that do not match the kernel module's version",
         "Reboot after a driver update, and keep driver libraries out of container images.",
     ),
 }
@@ -181,7 +181,7 @@ _SXIDS = {
     19084: "a link's heartbeat timed out",
     20001: "a link had to resend data",
     20009: "a link has a high error rate",
-    20012: "a link's connection is broken or unsteady",
+    20012: "a link's connection is broken or unstable",
     20034: "a link went down",
     22013: "an interrupt from a link's controller",
 }
@@ -189,8 +189,8 @@ _SXIDS = {
 _WATCH = "If it keeps coming back, drain the machine and run `gpufacts measure --memtest`."
 _DEBUG = "This is rarely the GPU's fault. Run the program under compute-sanitizer."
 _READ_THE_LOG = "Read the lines around it in the kernel log, and look for an Xid."
-_SINCE = "Once it is dealt with, `--since` passes over the old lines."
-_RECURS = "Reboots do not cure it. Check its seating, power and cooling, or have it replaced."
+_SINCE = "Afterward, use `--since` to skip the old log lines."
+_RECURS = "Rebooting has not fixed it. Check the GPU's seating, power and cooling, or replace it."
 
 
 class _Judged(NamedTuple):
@@ -198,7 +198,7 @@ class _Judged(NamedTuple):
     xid: _Xid
     subject: Subject | None
     # Why the error is over, if it is.
-    ending: str | None
+    why_over: str | None
 
 
 def log_findings(
@@ -221,8 +221,8 @@ def log_findings(
             candidates = [subject] if subject else [] if event.pci_address else subjects
             # A sample says nothing of an error that was logged after it.
             is_later = sampled_at and event.logged_at and not is_before(event.logged_at, sampled_at)
-            ending = _ending(event, [] if is_later else candidates)
-            judged = _Judged(event, _look_up(event, subject), subject, ending)
+            why_over = _why_over(event, [] if is_later else candidates)
+            judged = _Judged(event, _look_up(event, subject), subject, why_over)
             by_boot.setdefault((event.before_restart, event.restarted_at), []).append(judged)
     alike: dict[object, list[_Judged]] = {}
     for in_boot in by_boot.values():
@@ -258,57 +258,57 @@ def _look_up(event: XidEvent, subject: Subject | None) -> _Xid:
     return _Xid(f"{xid.meaning} (not fatal)", remedy=xid.remedy)
 
 
-def _ending(event: XidEvent, candidates: Sequence[Subject]) -> str | None:
+def _why_over(event: XidEvent, candidates: Sequence[Subject]) -> str | None:
     """Say what shows that an error is over. `candidates` are the GPUs that it may be about."""
-    answer = bool(candidates) and not any(one.gpu.attributes.get("lost") for one in candidates)
+    all_respond = bool(candidates) and not any(one.gpu.attributes.get("lost") for one in candidates)
     is_placed = event.pci_address is not None
-    if answer and event.kind == "RmInitAdapter" and is_placed:
-        return "though it answers now"
-    if answer and event.message in ("probe_not_called", "needs_opt_in"):
-        return "though the GPUs listed answer now"
+    if all_respond and event.kind == "RmInitAdapter" and is_placed:
+        return "though it responds now"
+    if all_respond and event.message in ("probe_not_called", "needs_opt_in"):
+        return "though the listed GPUs respond now"
     is_request = event.message == "reset_required" or (
         event.kind == "Xid" and event.code == _RECOVERY_ACTION_CHANGED
     )
-    if answer and is_request and all(recovery_action(one) == "passed" for one in candidates):
-        return "though it asks for no recovery now"
+    if all_respond and is_request and all(recovery_action(one) == "passed" for one in candidates):
+        return "though the driver no longer asks for it"
     return "before the last restart" if event.before_restart else None
 
 
 def _without_symptoms(in_boot: Sequence[_Judged]) -> list[_Judged]:
     """Leave out the lines of one boot that only follow from another, or continue it."""
     # An SXid runs over several lines, and only the first says whether it is fatal.
-    marked = {_name(one.event) for one in in_boot if one.event.fatal is not None}
+    marked = {_identity(one.event) for one in in_boot if one.event.fatal is not None}
     events = [
-        one for one in in_boot if one.event.fatal is not None or _name(one.event) not in marked
+        one for one in in_boot if one.event.fatal is not None or _identity(one.event) not in marked
     ]
-    if any(one.event.message == "needs_opt_in" and not one.ending for one in events):
+    if any(one.event.message == "needs_opt_in" and not one.why_over for one in events):
         events = [one for one in events if one.event.kind != "RmInitAdapter"]
     faults = [one for one in events if one.xid.severity == "fault"]
     causes = [one for one in faults if one.event.message not in _SYMPTOMS]
-    places = {
+    addresses = {
         "any fault": {one.event.pci_address for one in faults},
         "ended": {one.event.pci_address for one in causes},
-        "open": {one.event.pci_address for one in causes if not one.ending},
+        "open": {one.event.pci_address for one in causes if not one.why_over},
     }
 
     def is_explained(one: _Judged) -> bool:
         if one.event.message not in _SYMPTOMS:
             return False
         # A fault that is over does not explain away one that is not.
-        kind = "any fault" if one.event.message == "other" else "ended" if one.ending else "open"
+        kind = "any fault" if one.event.message == "other" else "ended" if one.why_over else "open"
         address = one.event.pci_address
-        return address in places[kind] if address else bool(places[kind])
+        return address in addresses[kind] if address else bool(addresses[kind])
 
     return [one for one in events if not is_explained(one)]
 
 
-def _name(event: XidEvent) -> object:
+def _identity(event: XidEvent) -> object:
     return event.kind, event.code, event.pci_address
 
 
 def _finding(alike: Sequence[_Judged]) -> Finding:
     """Make one finding of an error in all the boots that had it."""
-    event, xid, subject, ending = min(alike, key=lambda one: one.ending is not None)
+    event, xid, subject, why_over = min(alike, key=lambda one: one.why_over is not None)
     cause = xid.meaning
     if event.kind != "NVRM":
         name = event.kind if event.kind == "RmInitAdapter" else f"{event.kind} {event.code}"
@@ -327,8 +327,8 @@ def _finding(alike: Sequence[_Judged]) -> Finding:
     is_hardware_fault = xid.severity == "fault" and xid.action != "inspect"
     if boots >= _BOOTS_FOR_A_FAULT and is_hardware_fault and xid.action != "return":
         xid = xid._replace(action="reseat", remedy=_RECURS)
-    elif ending:
-        cause += f", {ending}"
+    elif why_over:
+        cause += f", {why_over}"
         # A reboot does all that a reset does. It does not repair a part.
         if xid.severity == "fault" and xid.action != "return":
             xid = _Xid(xid.meaning, remedy=None if is_hardware_fault else xid.remedy)

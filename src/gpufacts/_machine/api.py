@@ -17,7 +17,7 @@ LONGEST_TIMEOUT_S = 3600
 # This covers a query's imports. One that takes longer is only waiting for the driver.
 _FORK_WAIT_S = 20
 
-_OWN_VIEW = Scope(health=False, inforom=False, joins_mps=True)
+_AS_CUDA_PROGRAM = Scope(health=False, inforom=False, joins_mps=True)
 
 # A machine and its devices, by what was asked and by the values of CUDA_VARIABLES.
 _known: dict[tuple[object, ...], tuple[Machine, tuple[Gpu, ...]]] = {}
@@ -25,11 +25,25 @@ _probing = threading.RLock()
 
 
 def this_machine(refresh: bool = False, *, timeout_s: float = TIMEOUT_S) -> Machine:
-    """Every GPU here, and what is wrong. It asks the driver once, or again with `refresh`.
+    """Describe this machine: its GPUs, their health, and any problem with the driver.
 
-    It never raises for a broken or missing driver: see `Machine.problems`. A driver that has not
-    answered within `timeout_s` counts as hung. It stays outside MPS, so that it disturbs no job;
-    `devices()` gives the GPUs as an MPS client sees them.
+    A broken or missing driver does not raise an error. It is reported in `Machine.problems`. The
+    query does not connect to MPS, so it disturbs no job. To see the GPUs as an MPS client does,
+    call `devices`.
+
+    Args:
+        refresh: Query the driver again, as for the current free memory. Otherwise the first
+            answer is reused.
+        timeout_s: How long the driver may take to answer before it counts as hung.
+
+    Raises:
+        InputError: `timeout_s` is not above 0 and at most 3600.
+
+    Example:
+        >>> machine = gpufacts.this_machine()
+        >>> for problem in machine.problems:  # doctest: +SKIP
+        ...     print(problem.message)
+        No NVIDIA GPU was found.
     """
     if not 0 < timeout_s <= LONGEST_TIMEOUT_S:
         raise InputError(
@@ -39,57 +53,106 @@ def this_machine(refresh: bool = False, *, timeout_s: float = TIMEOUT_S) -> Mach
 
 
 def machine_to_list() -> Machine:
-    """`this_machine()` without the InfoROM's checksum, which a glance at the GPUs does not need."""
+    """Like `this_machine`, but skip the slow InfoROM checksum, which a listing does not need."""
     return _cached(False, Scope(health=True, inforom=False, joins_mps=False))[0]
 
 
 def machine_to_measure() -> Machine:
-    """`this_machine()` as a CUDA program sees it now. MPS can renumber GPUs and withhold SMs."""
+    """Like `this_machine`, but fresh and through MPS, which can renumber GPUs and withhold SMs."""
     return _cached(True, Scope(health=True, inforom=True, joins_mps=True))[0]
 
 
 def local_machine() -> Machine:
-    """This machine as a CUDA program sees it, without the health checks' 0.1 s a GPU."""
-    return _cached(False, _OWN_VIEW)[0]
+    """Describe this machine as a CUDA program sees it, without the slow health queries."""
+    return _cached(False, _AS_CUDA_PROGRAM)[0]
 
 
 def devices(refresh: bool = False) -> tuple[Gpu, ...]:
-    """The GPUs that this process can use, in CUDA's order: `devices()[i]` is `cuda:i`.
+    """Return the GPUs that this process can use, in CUDA's order: `devices()[i]` is `cuda:i`.
 
-    If there are none, `this_machine().problems` says why.
+    It follows CUDA_VISIBLE_DEVICES, and does not initialize CUDA in this process. With no usable
+    GPU it returns an empty tuple and raises nothing. `this_machine().problems` then says why.
+
+    Args:
+        refresh: Query the driver again. Otherwise the first answer is reused.
+
+    Example:
+        >>> [(gpu.name, gpu.sm_count) for gpu in gpufacts.devices()]  # doctest: +SKIP
+        [('NVIDIA H100 80GB HBM3', 132)]
     """
-    return _cached(refresh, _OWN_VIEW)[1]
+    return _cached(refresh, _AS_CUDA_PROGRAM)[1]
 
 
 def load_machine(path: StrPath) -> Machine:
-    """The machine in a snapshot, in the JSON of `list`, or in saved nvidia-smi output."""
+    """Read one machine from a file.
+
+    Args:
+        path: A snapshot, the JSON of `gpufacts list`, or saved nvidia-smi output.
+
+    Raises:
+        InputError: The file cannot be read, is of another kind, or holds several machines. For
+            several, use `load_machines`.
+
+    Example:
+        >>> machine = gpufacts.load_machine("examples/fleet/example1.json")
+        >>> len(machine.gpus), machine.gpus[0].name
+        (4, 'NVIDIA H100 80GB HBM3')
+    """
     machines = load_machines(path)
     if len(machines) > 1:
         hosts = ", ".join(str(machine.hostname) for machine in machines[:3])
         more = ", ..." if len(machines) > 3 else ""
         raise InputError(
             f"{path} holds {len(machines)} machines ({hosts}{more}), and one is needed here. "
-            "`fleet`, `check` and `load_machines` take them all."
+            "Save a file for each, or read them all with `gpufacts fleet` or `gpufacts check`."
         )
     return machines[0]
 
 
 def load_machines(path: StrPath) -> tuple[Machine, ...]:
-    """Every machine in a file. A CSV with a host column, or pdsh's output, can hold several."""
+    """Read every machine in a file. If a host was sampled several times, return its last sample.
+
+    Args:
+        path: Any file that `load_machine` reads, or one with several hosts, such as a CSV with a
+            host column or the output of pdsh.
+
+    Raises:
+        InputError: The file cannot be read, or describes no machine.
+
+    Example:
+        >>> [one.hostname for one in gpufacts.load_machines("examples/fleet/example1.json")]
+        ['example1']
+    """
     from gpufacts._machine.saved import is_log_alone, read_saved
 
     # Of a host's samples, the last one describes it.
     latest = {saved.hostname: saved for saved in read_saved(path) if not is_log_alone(saved)}
     if not latest:
-        raise InputError(f"{path} is a kernel log, and lists no GPU. `check` reads its errors.")
+        raise InputError(
+            f"{path} is a kernel log, which does not list the GPUs. "
+            "To see its errors, give it to `gpufacts check`."
+        )
     return tuple(latest.values())
 
 
 def save_snapshot(machine: Machine, path_or_folder: StrPath) -> Path:
-    """Write a snapshot, whole or not at all, and return its path.
+    """Save a machine as a JSON snapshot, and return the file's path. The write is atomic.
 
-    In a folder, which is one that exists or a path that ends in a slash, the file is named after
-    the host.
+    Args:
+        machine: The machine to save, such as `this_machine()`.
+        path_or_folder: The file to write, or a folder in which to write HOST.json. A path is a
+            folder if it is one already or ends in a slash.
+
+    Raises:
+        InputError: The file cannot be written, or a folder is given for a machine that has no
+            host name.
+
+    Example:
+        >>> import tempfile
+        >>> machine = gpufacts.load_machine("examples/fleet/example1.json")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     gpufacts.save_snapshot(machine, folder).name
+        'example1.json'
     """
     from gpufacts._machine.snapshot.write import write_snapshot
 
@@ -97,7 +160,20 @@ def save_snapshot(machine: Machine, path_or_folder: StrPath) -> Path:
 
 
 def topology(machine: Machine | StrPath | None = None) -> Topology:
-    """How the GPUs of this machine, or of another or a saved one, reach one another."""
+    """Find how a machine's GPUs are connected: link types, peer access and NUMA nodes.
+
+    Args:
+        machine: A `Machine` or the path of a saved one. By default, this machine.
+
+    Raises:
+        InputError: The file cannot be read.
+        NoGpuError: The machine has no GPU.
+
+    Example:
+        >>> links = gpufacts.topology("examples/fleet/example1.json")
+        >>> links.matrices["can_access"][0]
+        [None, True, True, True]
+    """
     if not isinstance(machine, Machine):
         machine = local_machine() if machine is None else load_machine(machine)
     if not machine.gpus:
@@ -120,13 +196,13 @@ def _cached(
                 _known.clear()
             _known[key] = machine, machine.devices
             if scope.joins_mps or not mps_may_be_running():
-                _known[_OWN_VIEW, choice] = _known[key]
+                _known[_AS_CUDA_PROGRAM, choice] = _known[key]
         return _known[key]
 
 
 def _probe(scope: Scope, timeout_s: float) -> Machine:
     with running_probes(scope, timeout_s) as raw:
-        # The driver takes 0.3 s or more to start, and the catalogue loads in that time.
+        # The driver takes 0.3 s or more to start, and the catalog loads in that time.
         from gpufacts._catalog.products import products
         from gpufacts._machine.interpret.machine import interpret
 

@@ -36,7 +36,7 @@ def files_in(top: str) -> Iterator[str | Unlisted]:
     for error in errors:
         yield Unlisted(error.filename, f"Cannot read {error.filename}: {error.strerror}.")
     if empty and not errors:
-        yield Unlisted(top, f"{top} holds no snapshot.")
+        yield Unlisted(top, f"{top} holds no snapshot, nvidia-smi output or kernel log.")
 
 
 def _modified(file: str) -> float:

@@ -35,4 +35,4 @@ def split_by_host(text: str, name: str) -> dict[str, str]:
 
 def refuse_too_many_hosts(hosts: int, name: str) -> None:
     if hosts > MOST_HOSTS:
-        raise InputError(f"{name} has over {MOST_HOSTS:,} hosts, the limit for one file.")
+        raise InputError(f"{name} is over the limit of {MOST_HOSTS:,} hosts. Split it up.")

@@ -201,9 +201,9 @@ class XidEvent:
     fatal: bool | None = None
     # Whether the log shows that the machine has been rebooted since.
     before_restart: bool = False
-    # Which of the driver's messages it is, for an error that is given in words.
+    # Which of the driver's messages it is, for an error that has no Xid number.
     message: DriverMessage | None = None
-    # The start of the line, for the message "other".
+    # For the message "other", the line's first 100 characters, without process names and paths.
     text: str | None = None
     # What Xid 154 asks for, as in `GpuState.recovery_action`.
     recovery_action: int | None = None

@@ -25,8 +25,9 @@ _ACTIONS: dict[str, HealthAction] = dict.fromkeys(
 class Problem:
     """Something that keeps a machine's GPUs from being used, or from being described in full."""
 
-    # A stable word for programs.
+    # The cause, as a name that programs can rely on.
     kind: ProblemKind
+    # What is wrong, as a sentence.
     message: str
     # What to do about it, on the machine's own operating system.
     remedy: str
@@ -40,7 +41,7 @@ class Problem:
         return "warning" if self.kind in _WARNINGS else "fault"
 
     def as_finding(self) -> Finding:
-        """The problem as `check` reports it."""
+        """Return the problem as `check` reports it."""
         return Finding(
             rule=self.kind,
             severity=self.severity,
@@ -52,13 +53,14 @@ class Problem:
 
 
 def problem(kind: ProblemKind, message: str, system: str = "") -> Problem:
-    """`system` is "wsl", or the machine's sys.platform."""
+    """Make a problem with its remedy. `system` is "wsl", or the machine's sys.platform."""
     remedy = _BY_SYSTEM.get(system, {}).get(kind) or REMEDIES.get(kind, "")
     return Problem(kind=kind, message=message, remedy=remedy)
 
 
 _WITHOUT_GPU = (
-    'These need no GPU: `gpufacts info "H100 SXM"`, `gpufacts search`, `gpufacts roofline FILE`.'
+    'These commands need no GPU: `gpufacts info "H100 SXM"`, `gpufacts search`, '
+    "`gpufacts roofline FILE`."
 )
 _FIND_THE_GPUS = "Check that `lspci -d 10de:` shows GPUs, and that this job was given any."
 _SET_READY = (
@@ -79,7 +81,7 @@ REMEDIES = {
     ),
     "version_mismatch": (
         "Reboot to finish the driver's update, or reload the nvidia kernel modules. In a "
-        "container, take any driver or cuda-compat library of its own off the library path."
+        "container, take the image's own driver and cuda-compat libraries off the library path."
     ),
     "stub_library": (
         "Take the toolkit's stubs folder, and any link into it, out of LD_LIBRARY_PATH and "
@@ -95,14 +97,14 @@ REMEDIES = {
         "scheduler, ask for a GPU, as with `srun --gpus 1`."
     ),
     "all_hidden": "Unset CUDA_VISIBLE_DEVICES, or set it to an index or UUID from `nvidia-smi -L`.",
-    "lost_gpu": f"{_CHECK_LOG}, then reboot. If it returns, check the GPU's power and cooling.",
+    "lost_gpu": f"{_CHECK_LOG}, then reboot. If it recurs, check the GPU's power and cooling.",
     "mig_without_slices": (
         "Create one with `sudo nvidia-smi mig -cgi PROFILE -C`, or turn MIG off with "
         "`sudo nvidia-smi -mig 0`."
     ),
     "fabric_not_ready": (
-        "On a board with NVSwitches, start nvidia-fabricmanager, of the same version as the "
-        f"driver. {_SET_READY}"
+        "On a board with NVSwitches, start nvidia-fabricmanager. Its version must match the "
+        f"driver's. {_SET_READY}"
     ),
     "system_not_ready": (
         f"{_SET_READY} Otherwise check that the driver's services have started, or reboot."
@@ -113,7 +115,10 @@ REMEDIES = {
         "on nvidia-persistenced."
     ),
     "driver_crash": f"{_CHECK_LOG}, and reinstall the driver if its files are damaged.",
-    "probe_failed": "Check the limits on processes and memory, or run the `gpufacts` command.",
+    "probe_failed": (
+        "Check the limits on processes and memory (`ulimit -a`). If this is a frozen program, run "
+        "the `gpufacts` command instead."
+    ),
     "no_cuda": (
         "Install the driver's compute libraries, or put their folder on the library path. In a "
         "container, add compute to NVIDIA_DRIVER_CAPABILITIES."
@@ -122,10 +127,10 @@ REMEDIES = {
         "Install the driver's utilities and `pip install nvidia-ml-py`. In a container, add "
         "utility to NVIDIA_DRIVER_CAPABILITIES."
     ),
-    "cuda_error": f"{_CHECK_LOG}, and run `sudo modprobe nvidia_uvm`; or reboot.",
+    "cuda_error": f"{_CHECK_LOG}, and run `sudo modprobe nvidia_uvm`. If that fails, reboot.",
     "nvml_error": f"{_CHECK_LOG}, and see what `nvidia-smi` says.",
     "inconsistent_file": "Save the machine again, or edit the figures so that they agree.",
-    "partial_output": "For everything, save `nvidia-smi -q -x` or use `gpufacts snapshot`.",
+    "partial_output": "For a full report, save `nvidia-smi -q -x` or use `gpufacts snapshot`.",
 }
 
 _ON_WINDOWS = "Install or repair NVIDIA's driver for Windows, then restart."

@@ -39,8 +39,9 @@ class Link:
     access_supported: bool | None = None
     # The answer of cuDeviceCanAccessPeer.
     can_access: bool | None = None
+    # Whether the link supports atomic operations natively.
     native_atomics: bool | None = None
-    # Lower is faster.
+    # CUDA's relative rank of the link. Lower is faster.
     performance_rank: int | None = None
 
 
@@ -59,16 +60,17 @@ class Machine(Result):
     hostname: str | None = None
     # Every GPU and MIG slice that any source shows. CUDA's come first, in its order.
     gpus: tuple[Gpu, ...] = ()
-    # What keeps the GPUs from being used. Faults of the GPUs themselves are in `findings`.
+    # Driver and setup problems that keep the GPUs from being used. For GPU faults, see `findings`.
     problems: tuple[Problem, ...] = ()
     driver_version: str | None = None
-    # The newest CUDA that the driver runs.
+    # The newest CUDA version that the driver supports.
     cuda_driver_version: Version | None = None
+    # The peer-to-peer links between the GPUs, one for each direction.
     links: tuple[Link, ...] = ()
     # The error counts and temperatures of each physical GPU.
     states: tuple[GpuState, ...] = field(default=(), compare=False)
     kernel_log: KernelLog = field(default=NO_KERNEL_LOG, compare=False)
-    # ISO 8601, in UTC. From nvidia-smi it is the machine's local time, with no Z.
+    # When it was sampled, in ISO 8601 and UTC. From nvidia-smi it is local time, with no Z.
     observed_at: str | None = field(default=None, compare=False)
     # The driver's replies, from which all of the above was read.
     raw: Mapping[str, Any] = field(default_factory=empty_map, compare=False)
@@ -82,7 +84,7 @@ class Machine(Result):
 
     @cached_property
     def health(self) -> MachineHealth:
-        """What `check` says of it: the findings, problems included, and what was not checked."""
+        """The result of `check` for it: the findings, with its problems, and what was skipped."""
         # The rules are a layer above machines. This is the one import that points up.
         from gpufacts._health.assess import machine_health
 
@@ -90,7 +92,7 @@ class Machine(Result):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """The faults and warnings of the passive checks, other than `problems`."""
+        """The faults and warnings that `check` finds, other than `problems`."""
         kinds = {problem.kind for problem in self.problems}
         return tuple(finding for finding in self.health.findings if finding.rule not in kinds)
 
@@ -149,8 +151,9 @@ class Topology(Result):
 
     @cached_property
     def matrices(self) -> Mapping[str, list[list[Any]]]:
-        """link_type, access_supported, can_access, native_atomics and performance_rank.
+        """A matrix for each property of the links.
 
+        The keys are link_type, access_supported, can_access, native_atomics and performance_rank.
         Each is indexed [source][target] over `gpus`, with None where unknown and on the diagonal.
         """
         links = {(link.source, link.target): link for link in self.machine.links}

@@ -142,7 +142,7 @@ class GpuState:
     # False if saved output gave no index, so that `gpu_index` only tells its GPUs apart.
     has_index: bool = True
 
-    # Rows of memory that spares replace after an uncorrectable error, from Ampere on.
+    # Memory rows replaced by spares after an uncorrectable error, on Ampere and later.
     rows_remapped_uncorrectable: int | None = None
     # Those replaced after repeated correctable errors.
     rows_remapped_correctable: int | None = None
@@ -154,11 +154,11 @@ class GpuState:
     page_retirement_pending: bool | None = None
     # The errors that ECC has corrected since the last reset. No rule judges them.
     correctable_ecc_errors: int | None = None
-    # The total since the last reset. The next two count those in SRAM.
+    # Uncorrectable ECC errors since the last reset. The next two count those in SRAM.
     uncorrectable_ecc_errors: int | None = None
     sram_parity_errors: int | None = None
     sram_double_bit_errors: int | None = None
-    # Whether its lifetime count of SRAM errors qualifies it for a return.
+    # Whether its lifetime count of SRAM errors qualifies the GPU for a return (RMA).
     sram_threshold_exceeded: bool | None = None
     # Whether a spare will replace a memory channel at the next reset.
     channel_repair_pending: bool | None = None
@@ -187,13 +187,13 @@ class GpuState:
     fan_speed_percent: int | None = None
     power_draw_mw: int | None = None
     temperature_c: int | None = None
-    # Where the card slows down in hardware.
+    # The temperature at which the hardware throttles the clocks.
     slowdown_temperature_c: int | None = None
     # The card's highest temperature for normal work.
     max_temperature_c: int | None = None
     # The degrees left below that maximum, which nvidia-smi calls T.Limit.
     temperature_margin_c: int | None = None
-    # The margin at which the card slows down in hardware, such as -2.
+    # The margin at which the hardware throttles the clocks, such as -2.
     slowdown_margin_c: int | None = None
     memory_temperature_c: int | None = None
     max_memory_temperature_c: int | None = None
@@ -217,6 +217,6 @@ class GpuState:
     errors: Mapping[str, int | str] = field(default_factory=empty_map, hash=False)
 
     def after(self, earlier: "GpuState", interval_s: float) -> "GpuState":
-        """This state, with the link counters of a sample taken `interval_s` before it."""
+        """Return this state with the link counters of a sample taken `interval_s` before it."""
         counts = {name: n for name in LINK_COUNTERS if (n := getattr(earlier, name)) is not None}
         return replace(self, earlier_counts=FrozenMap(counts), interval_s=interval_s)

@@ -36,14 +36,34 @@ def measure_ceilings(
     timeout_s: float = 30,
     progress: Callable[[str], None] | None = None,
 ) -> MeasuredMachine:
-    """Measure what GPUs of this machine really deliver, and judge each figure.
+    """Benchmark this machine's GPUs, and compare each result with its theoretical peak.
 
-    `gpu` is an index, a UUID or one of `devices()`, or several; by default, all that CUDA sees.
-    `quick` takes the main figures only, in shorter runs, and `only` names tests, as in "dram_*".
-    `sweep` and `sustain_s` add the tests that give curves, and `memtest` adds the memory test.
-    A test that is silent for `timeout_s` fails. `progress` may be called from other threads.
+    The kernels run in child processes, so the caller can still fork. A test that fails is
+    reported in the result, and raises nothing.
 
-    The work is done in other processes, so the caller can still fork.
+    Args:
+        gpu: A CUDA index, a UUID or one of `devices()`, or several of these. By default, every
+            GPU that CUDA can use.
+        quick: Run only the main tests, with shorter runs.
+        only: The names of the tests to run. Wildcards work, as in "dram_*".
+        sweep: Add bandwidth and latency for each buffer size.
+        sustain_s: Add a stress test of this many seconds, which records the clock, the power and
+            the temperature.
+        memtest: Add a pattern test of the GPU's free memory.
+        timeout_s: A test fails if it makes no progress for this long.
+        progress: Called with a line of text as the tests run, possibly from other threads.
+
+    Raises:
+        InputError: `gpu` is not a GPU of this machine, `only` matches no test, or `sustain_s` is
+            out of range.
+        MissingExtraError: Neither the cu12 nor the cu13 extra is installed.
+        NoGpuError: This machine has no GPU that can be measured.
+
+    Example:
+        >>> machine = gpufacts.measure_ceilings(0, quick=True)  # doctest: +SKIP
+        >>> read = machine.gpus[0].measurements["dram_read"]  # doctest: +SKIP
+        >>> round(read.value), read.unit, read.verdict  # doctest: +SKIP
+        (3227, 'GB/s', 'healthy')
     """
     benchmarks = benchmarks_named([only] if isinstance(only, str) else list(only))
     benchmarks = benchmarks or [
@@ -77,22 +97,22 @@ def measure_ceilings(
 def _select_gpus(machine: Machine, specs: LocalGpu | Iterable[LocalGpu] | None) -> list[Gpu]:
     if not machine.devices:
         faults = " ".join(str(problem) for problem in machine.problems if problem.kind != "no_gpu")
-        raise NoGpuError(
-            faults or "No NVIDIA GPU was found: measure on a machine with one and its driver."
-        )
+        raise NoGpuError(faults or "No NVIDIA GPU was found. Measuring needs a GPU and its driver.")
     if specs is None:
         return list(machine.devices)
     wanted = set()
     for spec in [specs] if isinstance(specs, Gpu | str | int) else specs:
         if not (indices := _indices(machine, spec)):
-            listing = "; ".join(f"{gpu.index}: {gpu.name}" for gpu in machine.devices)
+            listing = "; ".join(f"{gpu.index} ({gpu.name})" for gpu in machine.devices)
             raise InputError(
-                f"Only a GPU of this machine can be measured, and {spec} names none. "
-                f"Give its index or UUID. There is {listing}."
+                f"'{spec}' is not a GPU of this machine, so it cannot be measured. "
+                f"Give the index or UUID of one of these: {listing}."
             )
         wanted |= indices
     if not wanted:
-        raise InputError("No GPU was chosen. Give an index or a UUID, or None for all.")
+        raise InputError(
+            "No GPU was chosen. Give an index or a UUID, or leave it out for all GPUs."
+        )
     return [gpu for gpu in machine.devices if gpu.index in wanted]
 
 

@@ -47,10 +47,10 @@ class Fma(LoadRecipe):
         instructions = load.threads * self.unroll
         if self.with_integers:
             load.work = instructions / WARP_SIZE
-            load.method = "FP32 multiply-adds and integer shifts by turns, random data"
+            load.method = "FP32 FMAs alternating with integer shifts, random data"
         else:
             load.work = instructions * (4 if self.bits == 16 else 2)
-            load.method = f"{self.chains} chains of multiply-adds a thread, random data"
+            load.method = f"{self.chains} FMA chains per thread, random data"
         return load
 
 
@@ -240,7 +240,7 @@ class _Product(Load):
         expected = self._a[some].double() @ self._b[:, some].double()
         error = float((self._c[some, some] - expected).norm() / expected.norm())
         if not error < _MOST_ERROR:
-            raise WrongResultError(f"the product was off by {error:.1%}")
+            raise WrongResultError(f"the matmul's result was off by {error:.1%}")
         return sample
 
     def _multiply(self) -> None:

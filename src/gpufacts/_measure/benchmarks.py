@@ -134,7 +134,7 @@ MEMTEST = Benchmark("memtest", "Memory test", "memtest", Memtest())
 def sustained(seconds: float) -> Benchmark:
     if not 1 <= seconds <= _LONGEST_SUSTAIN_S:
         raise InputError(
-            f"A sustained load lasts from 1 to {_LONGEST_SUSTAIN_S} seconds, not {seconds:g}."
+            f"A sustained load must last from 1 to {_LONGEST_SUSTAIN_S} seconds, not {seconds:g}."
         )
     return Benchmark("sustained", "Sustained load", "sustained", Sustain(seconds))
 
@@ -147,6 +147,6 @@ def benchmarks_named(patterns: Sequence[str]) -> list[Benchmark]:
         if not matches and pattern != MEMTEST.key:
             near = [key for key in keys if pattern in key]
             offered = near or get_close_matches(pattern, [*keys, MEMTEST.key]) or keys
-            raise InputError(f"No test is called {pattern!r}. Try {', '.join(offered)}.")
+            raise InputError(f"There is no test named {pattern!r}. Try {', '.join(offered)}.")
         wanted.update(matches or [pattern])
     return [benchmark for benchmark in (*BENCHMARKS, MEMTEST) if benchmark.key in wanted]

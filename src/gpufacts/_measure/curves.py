@@ -84,7 +84,7 @@ def _sizes(largest: int) -> Iterator[int]:
 
 @dataclass(frozen=True)
 class Sustain(Recipe):
-    """An unbroken load with every launch checked. The figure is the mean of its second half."""
+    """A sustained load with every launch checked. The figure is the mean of its second half."""
 
     seconds: float
 
@@ -131,7 +131,7 @@ class Sustain(Recipe):
         return replace(
             summarise(load, unit, iterations, [_mean(settled)]),
             rate_key=rate_key,
-            method=f"{load.method}, unbroken for {self.seconds:g} s",
+            method=f"{load.method}, sustained for {self.seconds:g} s",
             samples=len(settled),
             spread=summarise(load, unit, iterations, settled).spread,
             duration_s=time.monotonic() - start,

@@ -12,15 +12,15 @@ from gpufacts._measure.compiler import FailedError, SkippedError
 # These errors come from a policy or from others' use of the GPU, and are no fault of it.
 _REASONS_TO_SKIP = {
     "CUDA_ERROR_OUT_OF_MEMORY": "too little free memory",
-    "CUDA_ERROR_DEVICE_UNAVAILABLE": "the GPU's compute mode admits no further process",
-    "CUDA_ERROR_TOO_MANY_PEERS": "the GPU can map no further peer",
-    "CUDA_ERROR_DEVICE_NOT_LICENSED": "the vGPU has no licence to run CUDA",
+    "CUDA_ERROR_DEVICE_UNAVAILABLE": "the GPU's compute mode does not allow another process",
+    "CUDA_ERROR_TOO_MANY_PEERS": "the GPU has reached its limit of peers",
+    "CUDA_ERROR_DEVICE_NOT_LICENSED": "the vGPU has no license to run CUDA",
     "CUDA_ERROR_NOT_PERMITTED": "this process is not permitted to use the GPU",
     "CUDA_ERROR_MPS_CONNECTION_FAILED": "the MPS server cannot be reached",
     "CUDA_ERROR_MPS_RPC_FAILURE": "the MPS server did not answer",
     "CUDA_ERROR_MPS_SERVER_NOT_READY": "the MPS server is not ready for a new client",
-    "CUDA_ERROR_MPS_MAX_CLIENTS_REACHED": "the MPS server admits no further client",
-    "CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED": "the MPS server admits no further connection",
+    "CUDA_ERROR_MPS_MAX_CLIENTS_REACHED": "the MPS server has reached its limit of clients",
+    "CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED": "the MPS server has reached its limit of connections",
     "CUDA_ERROR_MPS_CLIENT_TERMINATED": "the MPS server ended this client",
 }
 

@@ -32,7 +32,7 @@ _OLDEST_SLOT_GENERATION = 3
 # The next three tables are keyed by `Conditions.slowdowns`.
 _FAULTS = {
     "thermal": "thermal slowdown",
-    "power_brake": "the power brake, which the power supply or the chassis pulls",
+    "power_brake": "the power brake, a signal from the power supply or the chassis",
     "hardware": "hardware slowdown, from heat or the power supply",
 }
 _SETTINGS = {
@@ -40,7 +40,7 @@ _SETTINGS = {
     "sync_boost": "sync boost, which ties it to the slowest GPU of its group",
     "display": "the display clock setting",
 }
-# A sound GPU reports these too, at the top of its range.
+# A healthy GPU reports these too, at the top of its range.
 _POLICIES = {
     "board_limit": "the board limit policy",
     "reliability": "the reliability policy",
@@ -70,20 +70,20 @@ def check_sm_clock(gpu: Gpu, measured: Measurement, conditions: Conditions) -> J
         return HEALTHY
     share = now_mhz / rated_mhz
     if share < _SLOW_CLOCK_WITH_A_FAULT and (fault := _reported(_FAULTS, conditions)):
-        return Judgement("low", f"the clock is held down by {fault}")
+        return Judgement("low", f"the clock is throttled by {fault}")
     if share >= _SLOW_CLOCK:
         if lowered := _lowered_power(conditions):
             return Judgement("inconclusive", f"{lowered} will slow a long, heavy load")
         return HEALTHY
     if setting := _setting(conditions):
-        return Judgement("low", f"the clock is held down by {setting}")
+        return Judgement("low", f"the clock is throttled by {setting}")
     stuck_mhz = min(gpu.base_clock_mhz or rated_mhz, rated_mhz / 2) * _STUCK_CLOCK
     if "power_cap" in conditions.slowdowns and now_mhz >= stuck_mhz / 2:
         if now_mhz < stuck_mhz:
             return Judgement("inconclusive", "the power limit holds the clock unusually low")
-        return Judgement("healthy", "the clock is held down by the usual power limit")
+        return Judgement("healthy", "the clock is throttled by the power limit, as is normal")
     if policy := _reported(_POLICIES, conditions):
-        reason = f"the clock is held down by {policy}"
+        reason = f"the clock is throttled by {policy}"
         return Judgement("low" if now_mhz < stuck_mhz else "inconclusive", reason)
     if now_mhz < stuck_mhz:
         return Judgement("low", f"the clock is stuck or locked far below {rated_mhz:.0f} MHz")
@@ -149,7 +149,7 @@ class Band(NamedTuple):
 
     healthy: float
     low: float = 0.0
-    # Whether sound GPUs are known to reach `healthy` with these kernels. If so, a figure between
+    # Whether healthy GPUs are known to reach `healthy` with these kernels. If so, a figure between
     # the two shares is inconclusive. If not, it is left unjudged.
     is_proven: bool = True
 
@@ -163,12 +163,12 @@ class Family:
     # The first band whose condition the GPU meets applies. With none, the family is not judged.
     bands: tuple[tuple[Callable[[Gpu], bool], Band], ...] = ()
     # What to say of a figure under its band.
-    shortfall: str = "below the limit at the measured clock"
+    shortfall: str = "below the peak for the measured clock"
     check: Callable[[Gpu, Measurement, Conditions], Judgement] = check_nothing
     # Whether the work is done inside the SMs, so that an amount per clock per SM makes sense.
     is_per_sm: bool = True
-    # How much worse than its group's median a figure may be. Sound GPUs of one model differ by 5%
-    # or more under a tensor load. None for a figure that is no speed.
+    # How much worse than its group's median a figure may be. Healthy GPUs of one model differ by 5%
+    # or more under a tensor load. None for a figure that is not a speed.
     fleet_margin: float | None = 0.10
 
     def band(self, gpu: Gpu) -> Band | None:
@@ -185,7 +185,7 @@ def _any_gpu(gpu: Gpu) -> bool:
 
 
 def _is_hopper(gpu: Gpu) -> bool:
-    """The kernels were tuned on it. A product that the catalogue lacks may be cut down."""
+    """The kernels were tuned on it. A product that the catalog lacks may be cut down."""
     is_known = bool(gpu.product or gpu.candidates) and not limits.is_slice(gpu)
     return is_known and gpu.compute_capability == (9, 0)
 
@@ -206,12 +206,12 @@ _DRAM = Family(
     unit="GB/s",
     find_limits=limits.dram_limits,
     bands=((_is_full_hopper_module, Band(healthy=0.88, low=0.80)), *_OTHER_DRAM),
-    shortfall="below the memory's pin rate",
+    shortfall="below the theoretical memory bandwidth",
     check=check_memory_clock,
     is_per_sm=False,
 )
 _FMA = Family(
-    heading="Ordinary cores",
+    heading="CUDA cores",
     unit="TFLOP/s",
     find_limits=limits.arithmetic_limits,
     bands=((_is_hopper, Band(healthy=0.95, low=0.90)), _OTHER_SMS),
@@ -219,11 +219,13 @@ _FMA = Family(
 )
 _TENSOR = replace(
     _FMA,
-    heading="Tensor cores: an instruction loop, dense, random data, short bursts",
+    heading="Tensor cores (dense MMA loop on random data, in short bursts)",
     bands=((_is_hopper, Band(healthy=0.93, low=0.85)), _OTHER_SMS),
 )
 # Copies also depend on the host's memory, and on which socket the process ran on.
-_COPY = Family(heading="Links", unit="GB/s", is_per_sm=False, fleet_margin=0.20)
+_COPY = Family(
+    heading="Copies over PCIe and NVLink", unit="GB/s", is_per_sm=False, fleet_margin=0.20
+)
 # The pass marks of Azure/azurehpc-health-checks for one-way copies, over the links' rate.
 _A100_PEER_BAND = Band(healthy=235 / 300, low=235 / 300)
 _H100_PEER_BAND = Band(healthy=335 / 450, low=335 / 450)
@@ -242,16 +244,16 @@ FAMILIES: Mapping[str, Family] = {
     "fma": _FMA,
     "issue": replace(_FMA, unit="GIPS", find_limits=limits.issue_limits),
     "tensor": _TENSOR,
-    "sustained": replace(_TENSOR, heading="Unbroken load, second half"),
+    "sustained": replace(_TENSOR, heading="Sustained load (second half of the run)"),
     "gemm": Family(
-        heading="Library matrix product: PyTorch, random data, short bursts",
+        heading="PyTorch matmul (random data, in short bursts)",
         unit="TFLOP/s",
         find_limits=limits.arithmetic_limits,
     ),
     "host": replace(
         _COPY,
         find_limits=limits.host_limits,
-        # A slow copy over a sound link is usually the host's doing, so it is never low by itself.
+        # A slow copy over a healthy link is usually the host's doing, so it is never low by itself.
         bands=((_any_gpu, Band(healthy=0.60)),),
         shortfall="well below the PCIe link's rate: look at the host's memory, the NUMA placement "
         "and any switch in between",
@@ -265,7 +267,7 @@ FAMILIES: Mapping[str, Family] = {
             (lambda gpu: gpu.compute_capability == (9, 0), _H100_PEER_BAND),
             (_any_gpu, _H100_PEER_BAND._replace(low=LOW_WITH_NO_PEER_MARK)),
         ),
-        shortfall="below the pass mark for the NVLinks between the two",
+        shortfall="below the expected NVLink bandwidth between the two GPUs",
     ),
     "sweep": Family(heading=None, unit="GB/s", is_per_sm=False),
     "memtest": Family(heading=None, unit="GiB", fleet_margin=None),

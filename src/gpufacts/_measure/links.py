@@ -13,7 +13,7 @@ from gpufacts._measure.session import Session, session_for
 from gpufacts._measure.timing import Effort, Sample
 from gpufacts._render.text import size_text
 
-NO_PEER = "needs a second GPU to measure"
+NO_PEER = "needs a second GPU"
 
 # Copies borrow this kernel's random input, and its check that the output equals the input.
 _BUFFERS = Stream("link", inputs=1, outputs=1, blocks=(Block(threads=256, unroll=1),))

@@ -29,7 +29,9 @@ def beyond_l2(session: Session, wanted: int, least: int) -> int:
     """A size of `wanted` times L2 where the free memory allows, and at least `least` times."""
     cache, spare = l2_bytes(session), session.spare_bytes()
     if spare < least * cache:
-        raise SkippedError(f"needs {size_text(2 * least * cache)} of free memory to get past L2")
+        raise SkippedError(
+            f"needs {size_text(2 * least * cache)} of free memory, to exceed the L2 cache"
+        )
     return min(max(wanted * cache, GIB), spare, _MOST_BYTES)
 
 
@@ -84,7 +86,7 @@ class Stream(LoadRecipe):
         best = self._fastest(load) if len(self.blocks) > 1 else self.blocks[0]
         self._use_block(load, best)
         load.method = (
-            f"{size_text(moved)} past L1, {best.threads} threads x {best.unroll} x 16 bytes"
+            f"{size_text(moved)} bypassing L1, {best.threads} threads x {best.unroll} x 16 bytes"
         )
         if arrays > 1:
             load.method += ", bytes read plus bytes written"

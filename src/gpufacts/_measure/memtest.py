@@ -127,7 +127,7 @@ class _Memory:
         others = [word for word in words if word.offset != self.size - _WORD_BYTES]
         # A log that overflowed may have had no room for it.
         if count == len(others):
-            raise FailedError("the test did not find a wrong word that it had planted")
+            raise FailedError("the test's self-check did not find a wrong word that it had planted")
         return count - 1, others
 
     def _launch(self, function: object, test: _Pass) -> None:
@@ -181,7 +181,7 @@ def _take_memory(session: Session) -> _Memory:
             raise SkippedError(f"Windows did not provide the memory: {error}") from error
         raise
     if memory.size < (least := _LEAST_TIMES_L2 * l2_bytes(session)):
-        reason = f"needs {size_text(least)} of free memory to get past L2"
+        reason = f"needs {size_text(least)} of free memory, to exceed the L2 cache"
         if reserve := _reserve_bytes(session.gpu):
             reason += f", beyond the {size_text(reserve)} that it leaves to the system"
         raise SkippedError(reason)

@@ -30,7 +30,7 @@ class MeasuredMachine(Machine):
 
     @classmethod
     def of(cls, machine: Machine) -> "MeasuredMachine":
-        """The same machine as this type, so that a saved measurement prints and plots again."""
+        """Wrap a loaded machine, so that its saved measurements can be printed and plotted."""
         return cls(**{field.name: getattr(machine, field.name) for field in fields(machine)})
 
     @property
@@ -48,11 +48,11 @@ class MeasuredMachine(Machine):
 
     @property
     def machine_faults(self) -> tuple[Finding, ...]:
-        """What the passive checks found wrong with the machine as a whole, such as a lost GPU."""
+        """The faults that `check` finds in the machine as a whole, such as a lost GPU."""
         return tuple(fault for fault in self.health.faults if not (fault.uuid or fault.pci_address))
 
     def faults_of(self, gpu: Gpu) -> tuple[Finding, ...]:
-        """What the passive checks found wrong with this GPU."""
+        """Return the faults that `check` finds in this GPU."""
         # A MIG slice shares its parent's faults.
         identifiers = {gpu.uuid, gpu.parent and gpu.parent.uuid, gpu.pci_address} - {None}
         faults = self.health.faults
@@ -63,7 +63,7 @@ class MeasuredMachine(Machine):
         return f"MeasuredMachine({self.hostname!r}, {measured} measured, failed={self.failed})"
 
     def save(self, path: StrPath) -> None:
-        """Write the snapshot, or draw a .png, .svg or .pdf. In a folder/, the host names it."""
+        """Write a snapshot (.json, or HOST.json in a folder), a .txt, or a .png, .svg or .pdf."""
         if is_snapshot_path(path):
             check_outputs([] if is_folder(path) else [path], self._inputs())
             save_snapshot(self, path)

@@ -256,7 +256,7 @@ class Runner:
             try:
                 self._workers.append(Child())
             except ChildError as error:
-                raise GpuFactsError(f"Cannot start a process to measure in: {error}.") from error
+                raise GpuFactsError(f"Cannot start the benchmark process: {error}.") from error
             return self._workers[-1]
 
     def _report(self, gpu: Gpu, text: str) -> None:

@@ -45,7 +45,7 @@ _WORST_FIRST = ("low", "inconclusive", None, "healthy")
 def judge(gpu: Gpu, measured: Measurement, links: Sequence[Link] = ()) -> Measurement:
     """The measurement with its peak and its verdict.
 
-    An impossible figure loses its value, and one that the GPU can beat becomes a limit.
+    An impossible figure loses its value, and one that the GPU can beat becomes a bound.
     """
     value = measured.value
     if value is None or measured.memory_test:
@@ -54,7 +54,7 @@ def judge(gpu: Gpu, measured: Measurement, links: Sequence[Link] = ()) -> Measur
     find_limits = family.find_limits if measured.unit == family.unit else no_limits
     peak, limit, physical = find_limits(gpu, measured, links)
     if physical and value > physical * _TIMING_ERROR:
-        reason = f"it read {value:.5g} {measured.unit}, past the physical limit of {physical:.5g}"
+        reason = f"it read {value:.5g} {measured.unit}, above the physical limit of {physical:.5g}"
         return replace(_without_value(measured), peak=peak, verdict="invalid", reason=reason)
     measured = replace(
         measured,
@@ -112,7 +112,7 @@ def overall_verdict(measurements: Iterable[Measurement]) -> MeasurementVerdict:
 
 
 def _without_value(measured: Measurement, keep_as: str | None = None) -> Measurement:
-    """Take out the figure and all that follows from it. `keep_as` names a limit to move it to."""
+    """Take out the figure and all that follows from it. `keep_as` names a bound to move it to."""
 
     def moved(value: float | None) -> dict[str, Any]:
         return {"value": None, keep_as: value} if keep_as else {"value": None}
@@ -179,24 +179,24 @@ def _against_band(
         of_peak = None if measured.sm_clock_mhz else measured.fraction_of_peak
         if band.is_proven and of_peak is not None and of_peak < _LOW_WITH_NO_CLOCK:
             return Judgement("low", "far below the theoretical peak")
-        return Judgement(None, "no limit is known to hold it against")
+        return Judgement(None, "there is no known peak to compare it with")
     if share > _TIMING_ERROR:
-        return Judgement(None, "it is above the limit assumed for this GPU, so no peak is given")
+        return Judgement(None, "it exceeds the peak assumed for this GPU, so no peak is shown")
     if share >= band.healthy:
         return HEALTHY
     reason = family.shortfall
     # A slow SM clock is already in the limit of the SMs' own work, and does not slow a copy.
     if family.check is check_memory_clock and (cause := slowdown_cause(conditions)):
-        reason += f", through {cause}"
+        reason += f", because of {cause}"
     if (measured.spread or 0) > _MOST_SPREAD:
-        return Judgement("inconclusive", f"{reason}; the samples are unsteady")
+        return Judgement("inconclusive", f"{reason}; the timings vary too much to be sure")
     if share < (LOW_WITH_NO_PEER_MARK if measured.both_ways else band.low):
         return Judgement("low", reason)
     if band.is_proven:
         return Judgement("inconclusive", reason)
-    return Judgement(None, f"{reason}; what a sound GPU of this kind reaches is not known")
+    return Judgement(None, f"{reason}; there is no reference result for this GPU model")
 
 
 def _sms_of_product(gpu: Gpu) -> int:
-    """The catalogue's SM count where the driver gave another, or else 0."""
+    """The catalog's SM count where the driver gave another, or else 0."""
     return min(int(member.explain("sm_count").catalog_value or 0) for member in gpu.members)

@@ -52,7 +52,7 @@ class Result:
         return dict(self._view("data"))
 
     def save(self, path: StrPath) -> None:
-        """Write a file, whole or not at all. The name's ending picks one of `formats`."""
+        """Write the result to a file, atomically. The file's extension must be in `formats`."""
         self._save(path)
 
     def _save(self, path: StrPath, **options: object) -> None:

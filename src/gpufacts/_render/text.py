@@ -25,7 +25,7 @@ def terminal_width() -> int:
 
 
 def printable(text: object) -> str:
-    """Users' text with its control characters spelled out, so that a terminal shows them."""
+    """Escape the control characters in users' text, so that a terminal does not obey them."""
     shown = str(text)
     if shown.isprintable():
         return shown
@@ -33,7 +33,7 @@ def printable(text: object) -> str:
 
 
 def number(value: float | None, digits: int = 4) -> str:
-    """A figure to about `digits` significant digits, with no exponent at everyday sizes."""
+    """Format a figure to about `digits` significant digits, with no exponent at everyday sizes."""
     if value is None or not math.isfinite(value):
         return UNKNOWN
     if isinstance(value, int) or 10 ** (digits - 1) <= abs(value) < 1e9:
@@ -77,14 +77,14 @@ def format_estimate(
 
 
 def size_text(size: float) -> str:
-    """A number of bytes, in KiB, MiB or GiB."""
+    """Format a number of bytes in KiB, MiB or GiB."""
     units = ((2**30, "GiB"), (2**20, "MiB"))
     scale, unit = next((pair for pair in units if size >= pair[0]), (2**10, "KiB"))
     return f"{size / scale:.4g} {unit}"
 
 
 def decimal_size(size: float) -> str:
-    """A number of bytes in kB, MB or GB, to stand beside a bandwidth in GB/s."""
+    """Format a number of bytes in kB, MB or GB, to stand beside a bandwidth in GB/s."""
     units = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
     scale, unit = next((pair for pair in units if size >= pair[0]), (1, "B"))
     return f"{three_digits(size / scale)} {unit}"
@@ -99,7 +99,7 @@ def pluralize(count: int, noun: str) -> str:
 
 
 def in_words(names: Iterable[object], conjunction: str = "and") -> str:
-    """The distinct names, as in "a, b and c"."""
+    """Join the distinct names, as in "a, b and c"."""
     words = list(dict.fromkeys(map(str, names)))
     if len(words) < 2:
         return "".join(words)
@@ -107,7 +107,7 @@ def in_words(names: Iterable[object], conjunction: str = "and") -> str:
 
 
 def some_of(names: Iterable[object], most: int = 3) -> str:
-    """The first few distinct names, as in "a, b, c and 4 more". It never says "1 more"."""
+    """Join the first few distinct names, as in "a, b, c and 4 more". It never says "1 more"."""
     words = list(dict.fromkeys(map(str, names)))
     if len(words) > most + 1:
         words[most:] = [f"{len(words) - most:,} more"]
@@ -122,12 +122,12 @@ def number_ranges(numbers: Iterable[int], prefix: str = "") -> str:
 
 
 def sections(blocks: Iterable[str | None]) -> str:
-    """The blocks that are not empty, with a blank line between them."""
+    """Join the blocks that are not empty, with a blank line between them."""
     return "\n\n".join(filter(None, blocks))
 
 
 def shorten(text: str, width: int) -> str:
-    """At most `width` characters, dropping the middle."""
+    """Cut text to at most `width` characters by dropping its middle."""
     if len(text) <= width:
         return text
     tail = (width - 3) // 3
@@ -135,7 +135,7 @@ def shorten(text: str, width: int) -> str:
 
 
 def paragraph(text: str, *, first: str = "", rest: str | None = None) -> str:
-    """Wrapped text that starts with `first`; later lines line up under it.
+    """Wrap text to the terminal. It starts with `first`, and later lines line up under it.
 
     Indented text is a command to copy, and stays on one line.
     """

@@ -29,19 +29,27 @@ def fleet(
 ) -> Fleet:
     """Check many machines as `check` does, and find those that differ from their peers.
 
+    A machine's peers are the machines that have the same GPUs.
+
     Args:
         machines: A `Machine`, a snapshot, saved nvidia-smi output, a kernel log, a folder of such
-            files, or several of these. It raises only if nothing can be read; other bad files are
-            in `Fleet.unreadable`.
-        cuda: The toolkit for the compiler targets. By default, the CUDA of the oldest driver.
-        ignore: The names of rules or differences to leave out, such as "driver_version".
-        since: Leave out what the kernels logged before this time.
-        workers: How many processes read, under the rules of `multiprocessing` for the main module.
+            files, or several of these.
+        cuda: The CUDA toolkit to choose nvcc flags for, in `Fleet.targets`. By default, the CUDA
+            version of the oldest driver.
+        ignore: The names of rules or differences to skip, such as "driver_version".
+        since: Skip the kernel logs' lines from before this time, as in `check`.
+        workers: How many processes read the files. With more than one, a script needs the
+            `if __name__ == "__main__":` guard of `multiprocessing`.
         progress: Called with a line of text after each file.
 
+    Raises:
+        InputError: An argument is invalid, or none of the files can be read. If only some cannot,
+            they are listed in `Fleet.unreadable`.
+
     Example:
-        for finding in gpufacts.fleet("results/").findings:
-            print(finding.machine, finding)
+        >>> fleet = gpufacts.fleet("examples/fleet")
+        >>> fleet.healthy, fleet.outliers
+        (False, ('example2', 'example4'))
     """
     policy = checked_policy(ignore=ignore, since=since, more_rules=DIFFERENCES)
     if cuda is not None:

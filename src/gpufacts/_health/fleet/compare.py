@@ -29,7 +29,7 @@ from gpufacts._health.fleet.settings import DRIVER, MODEL, SETTINGS
 from gpufacts._health.history import judge_series
 from gpufacts._health.identity import Series
 from gpufacts._health.result import UnreadableFile
-from gpufacts._render.text import some_of
+from gpufacts._render.text import pluralize, some_of
 from gpufacts._targets.api import targets
 from gpufacts._targets.result import Targets
 from gpufacts._targets.toolkits import CudaVersion
@@ -301,17 +301,18 @@ def _notes(
     older_files: int,
 ) -> Iterator[str]:
     if older_files:
-        yield f"Changes are between each machine's last two files. Older files: {older_files:,}."
+        older = pluralize(older_files, "older file")
+        yield f"Changes compare each machine's last two files, and leave out {older}."
     same_name = [machine.name for group in namesakes for machine in group]
     if apart := same_name or sharing_gpus:
         yield (
             f"{len(apart):,} machines, such as {apart[0]} and {apart[1]}, share "
-            f"{'a host name' if same_name else 'GPU UUIDs'} with another. Their files may be of "
-            "different machines, or of one at different times. They are counted apart. If they "
-            "are one machine, give only the newest."
+            f"{'a host name' if same_name else 'GPU UUIDs'} with another. The files may come from "
+            "different machines, or from one machine at different times, so they are counted "
+            "separately. If they are one machine, give only the newest file."
         )
     if unchecked := [one.file for one in machines if not (one.is_checked or one.health.faults)]:
         yield (
-            f"{some_of(unchecked, most=1)}: Too few readings to show a sick GPU. Collect again "
-            "with `gpufacts snapshot`, `gpufacts measure` or `nvidia-smi -q -x`."
+            f"{some_of(unchecked, most=1)}: Too few readings to detect a faulty GPU. Collect "
+            "again with `gpufacts snapshot`, `gpufacts measure` or `nvidia-smi -q -x`."
         )

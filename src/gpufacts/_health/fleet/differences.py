@@ -122,7 +122,7 @@ def _build_differences(machine: FleetMachine, usual: Counter[str]) -> Iterator[F
 def _odd_values(rule: SettingRule, machines: Sequence[Sequence[_Reading]]) -> Iterator[Finding]:
     """`machines` holds each machine's readings of one setting."""
     values = [reading.value for readings in machines for reading in readings]
-    rounded = _commonest_neighbours(rule, Counter(values))
+    rounded = _commonest_neighbors(rule, Counter(values))
     mixes = [Counter(rounded[reading.value] for reading in readings) for readings in machines]
     votes = Counter(rounded[value] for value in values)
     if len(votes) < 2:
@@ -154,17 +154,17 @@ def _odd_values(rule: SettingRule, machines: Sequence[Sequence[_Reading]]) -> It
                 )
 
 
-def _commonest_neighbours(rule: SettingRule, counts: Counter[Any]) -> dict[Any, Any]:
+def _commonest_neighbors(rule: SettingRule, counts: Counter[Any]) -> dict[Any, Any]:
     """For each value, the commonest one within the setting's tolerance of it."""
     if not rule.tolerance:
         return {value: value for value in counts}
     distinct: list[Any] = []
-    neighbours = {}
+    neighbors = {}
     for value, _ in counts.most_common():
-        neighbours[value] = next((other for other in distinct if rule.same(other, value)), value)
-        if neighbours[value] == value:
+        neighbors[value] = next((other for other in distinct if rule.same(other, value)), value)
+        if neighbors[value] == value:
             distinct.append(value)
-    return neighbours
+    return neighbors
 
 
 def _usual_mix(rule: SettingRule, mixes: Sequence[Counter[Any]]) -> Counter[Any] | None:

@@ -25,7 +25,7 @@ KnownCapacities = dict[object, Mapping[str, float | None]]
 
 @dataclass(frozen=True, kw_only=True)
 class FleetGpu:
-    """A whole GPU of a fleet. The measurements of its MIG slices are among its own."""
+    """A physical GPU of a fleet. The measurements of its MIG slices count as its own."""
 
     # As nvidia-smi numbers it; None if nvidia-smi does not see it, or did not print its index.
     index: int | None
@@ -34,7 +34,7 @@ class FleetGpu:
     pci_id: str | None
     # Its name, without "NVIDIA".
     model: str
-    # False where only the PCI bus saw it, so that `model` is the catalogue's name.
+    # False where only the PCI bus saw it, so that `model` is the catalog's name.
     is_seen_by_driver: bool
     compute_capability: ComputeCapability | None
     # What the driver reported of the settings and sizes that a fleet compares.
@@ -82,7 +82,7 @@ class FleetMachine:
 
     @property
     def is_checked(self) -> bool:
-        """Whether a sick GPU would have shown, in its health readings or in its speed."""
+        """Whether its health readings or its measurements would have revealed a faulty GPU."""
         return self.has_health_readings or self.is_measured
 
     def __repr__(self) -> str:
@@ -155,7 +155,7 @@ def _whole_gpus(machine: Machine, known: KnownCapacities) -> tuple[FleetGpu, ...
     slices: dict[object, list[Gpu]] = {}
     whole = []
     for gpu in machine.gpus:
-        # The parent of a vGPU is only a catalogue entry, and is not listed.
+        # The parent of a vGPU is only a catalog entry, and is not listed.
         if gpu.parent and _gpu_key(gpu.parent) in listed:
             slices.setdefault(_gpu_key(gpu.parent), []).append(gpu)
         else:

@@ -31,7 +31,7 @@ class SettingTally(NamedTuple):
     key: str
     # The setting in words.
     label: str
-    # The commonest is first.
+    # The most common is first.
     values: tuple[SettingValue, ...]
 
 
@@ -43,7 +43,7 @@ class Distribution:
     # In ascending order.
     values: tuple[float, ...]
     median: float
-    # A GPU beyond this stands out.
+    # A GPU whose result is worse than this stands out.
     threshold: float
     # None where the test has no theoretical peak.
     median_fraction_of_peak: float | None
@@ -74,7 +74,7 @@ class Distribution:
 
 @dataclass(frozen=True, kw_only=True)
 class FleetGroup:
-    """Machines that were built alike, with the odd ones that are nearest to them."""
+    """Machines with the same GPUs, and the outliers that are closest to them."""
 
     # How many GPUs of each model its usual machine has.
     models: Mapping[str, int]
@@ -90,7 +90,7 @@ class FleetGroup:
 
     @property
     def drivers(self) -> dict[str, int]:
-        """How many machines have each driver version. The commonest is first."""
+        """How many machines have each driver version. The most common is first."""
         versions = Counter(machine.driver_version for machine in self.machines)
         return {version: count for version, count in versions.most_common() if version}
 
@@ -148,7 +148,7 @@ class FleetTotal:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Fleet(Result):
-    """Many machines, compared. Each is in one group, as its newest file describes it."""
+    """The result of `fleet`. Each machine is in one group, chosen by its newest file."""
 
     _views = views_in(
         "gpufacts._health.fleet.views",
@@ -164,7 +164,7 @@ class Fleet(Result):
     findings: tuple[Finding, ...]
     # The health checks' warnings. They make no machine stand out.
     warnings: tuple[Finding, ...]
-    # What `healthy` does not cover.
+    # The checks that could not be made, which `healthy` does not cover.
     not_checked: tuple[UncheckedRule, ...]
     # The rules and differences that were left out on request.
     ignored: tuple[str, ...]
@@ -172,11 +172,12 @@ class Fleet(Result):
     histories: tuple[MachineHistory, ...]
     # How many whole GPUs there are. Lost GPUs and MIG slices do not count.
     gpu_count: int
-    # How many of them repeat another machine's UUID. With any, the totals are upper limits.
+    # How many of them repeat another machine's UUID. With any, the totals are upper bounds.
     repeated_gpus: int
     # Keyed memory_gib, memory_bandwidth_gbs, and by precision for dense TFLOP/s.
     totals: Mapping[str, FleetTotal]
-    # None where no one toolkit builds for all, or a capability is unknown.
+    # Compiler flags for all the GPUs. None if no single toolkit supports them all, or if a GPU's
+    # compute capability is unknown.
     targets: Targets | None
     # Why `targets` is None, as a sentence.
     no_targets_reason: str | None
@@ -198,22 +199,22 @@ class Fleet(Result):
 
     @property
     def outliers(self) -> tuple[str, ...]:
-        """The names of the machines that stand out, the sick ones included."""
+        """The names of the machines that stand out, including those with faults."""
         return tuple(dict.fromkeys(str(finding.machine) for finding in self.findings))
 
     @property
     def healthy(self) -> bool | None:
         """Whether every file was read, no machine stands out and no group is slow.
 
-        It is None in place of True where a machine is not `is_checked`. Even True does not cover
-        what `not_checked` lists.
+        It is None if nothing was found but some machine's file shows too little to tell (see
+        `FleetMachine.is_checked`). Even True does not cover the checks in `not_checked`.
         """
         if self.findings or self.unreadable or any(group.slow for group in self.groups):
             return False
         return all(machine.is_checked for machine in self.machines) or None
 
     def text(self, *, details: bool = False) -> str:
-        """The report. `details` adds each check that was not made, the totals and the targets."""
+        """Return the report. `details` adds the skipped checks, the totals and the nvcc flags."""
         return str(self._view("text", details=details))
 
     def __repr__(self) -> str:

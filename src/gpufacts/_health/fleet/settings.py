@@ -113,7 +113,7 @@ MODEL = SettingRule("model", "model")
 
 
 def settings_of(gpu: Gpu, mig_slices: Sequence[Gpu]) -> dict[str, Hashable]:
-    """What was observed. A figure that the catalogue filled in says nothing of this GPU."""
+    """What was observed. A figure that the catalog filled in says nothing of this GPU."""
     settings = {}
     attributes, evidence = gpu.attributes, gpu.evidence
     for key in _KEYS:

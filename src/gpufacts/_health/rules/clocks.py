@@ -18,21 +18,21 @@ def _clock_reason_is_known(state: GpuState, reason: ClockReason) -> bool:
 def hardware_slowdown(subject: Subject) -> Outcome:
     reasons = subject.state.clock_reasons or 0
     if reasons & ClockReason.POWER_BRAKE:
-        return Failed("a power brake slowdown is holding its clocks down")
+        return Failed("a power brake slowdown is throttling its clocks")
     if reasons & ClockReason.HARDWARE_THERMAL:
         # The driver sets the general bit with this one, which the thermal rule reports.
         return "not applicable"
     if reasons & ClockReason.HARDWARE:
-        return Failed("a hardware slowdown is holding its clocks down", settle_s=_SETTLE_S)
+        return Failed("a hardware slowdown is throttling its clocks", settle_s=_SETTLE_S)
     return "passed" if _clock_reason_is_known(subject.state, ClockReason.HARDWARE) else Unchecked()
 
 
 def thermal_slowdown(subject: Subject) -> Outcome:
     reasons = subject.state.clock_reasons or 0
     if reasons & ClockReason.HARDWARE_THERMAL:
-        return Failed("a hardware thermal slowdown is holding its clocks down")
+        return Failed("a hardware thermal slowdown is throttling its clocks")
     if reasons & ClockReason.SOFTWARE_THERMAL:
-        cause = "a thermal slowdown is lowering its clocks"
+        cause = "a software thermal slowdown is throttling its clocks"
         # Desktops and laptops are built to run at their temperature target.
         by_design = subject.gpu.segment not in ("datacenter", None)
         return Failed(cause, "warning") if by_design else Failed(cause, settle_s=_SETTLE_S)
@@ -47,12 +47,12 @@ def temperature(subject: Subject) -> Outcome:
     memory = state.memory_temperature_c
     memory_highest = state.max_memory_temperature_c or _TOO_HOT_C
     if now and now >= (slowdown or _TOO_HOT_C):
-        limit = f"and it slows down at {slowdown} C" if slowdown else "which is too hot"
+        limit = f"and it throttles at {slowdown} C" if slowdown else "which is too hot"
         return Failed(f"its temperature is {now} C, {limit}")
     if margin is not None and margin < 0:
         cause = f"its temperature is {-margin} C over its limit"
         if state.slowdown_margin_c is not None and margin <= state.slowdown_margin_c:
-            return Failed(f"{cause}, where it slows down")
+            return Failed(f"{cause}, hot enough to throttle")
         return Failed(cause, "warning")
     if now and highest and now > highest:
         return Failed(f"its temperature is {now} C, over its limit of {highest} C", "warning")
@@ -61,7 +61,7 @@ def temperature(subject: Subject) -> Outcome:
         return Failed(cause, "warning")
     if margin is not None or (now and (slowdown or highest)):
         return "passed"
-    return Unchecked("the card's limits were not reported") if now else Unchecked()
+    return Unchecked("the GPU's temperature limits were not reported") if now else Unchecked()
 
 
 def power_limit(subject: Subject) -> Outcome:

@@ -91,11 +91,11 @@ def nvlinks(subject: Subject) -> Outcome:
     gpu = subject.gpu
     if not is_module(gpu):
         # A card's bridge is optional.
-        return Unchecked("the product is unknown") if may_be_module(gpu) else "not applicable"
+        return Unchecked("the GPU model is unknown") if may_be_module(gpu) else "not applicable"
     if gpu.vgpu_profile:
         return "not applicable"
     active = gpu.attributes.get("nvlinks_active")
-    alike = (other for other in subject.neighbours if other.name == gpu.name)
+    alike = (other for other in subject.neighbors if other.name == gpu.name)
     most = max(other.attributes.get("nvlinks_active", 0) for other in alike)
     # A GPU that found none of its links says "not supported", where the others on its board do not.
     if most and subject.state.errors.get("nvlinks_active") == NVML_NOT_SUPPORTED:
@@ -103,7 +103,7 @@ def nvlinks(subject: Subject) -> Outcome:
     if active is None:
         return Unchecked()
     if not active and gpu.attributes.get("mig_enabled"):
-        return Unchecked("MIG turns them off")
+        return Unchecked("MIG turns NVLink off")
     if not active and subject.gpu_count == 1:
         return Unchecked("it is the only GPU here, and has no link up")
     full = gpu.nvlink_links or most
@@ -113,7 +113,7 @@ def nvlinks(subject: Subject) -> Outcome:
         is_part = active and is_guest and subject.gpu_count < _GPUS_ON_A_BASEBOARD
         cause = f"{active} of its {full} NVLinks are up" if full else "none of its NVLinks is up"
         return Failed(cause, "warning" if is_part else None)
-    return "passed" if gpu.nvlink_links else Unchecked("the product's number of links is unknown")
+    return "passed" if gpu.nvlink_links else Unchecked("this model's NVLink count is unknown")
 
 
 def _growth(state: GpuState, counter: str) -> int | Unchecked:
@@ -121,7 +121,7 @@ def _growth(state: GpuState, counter: str) -> int | Unchecked:
     if now is None:
         return Unchecked()
     if not state.interval_s or counter not in state.earlier_counts:
-        return Unchecked("a rate needs two samples")
+        return Unchecked("a rate needs two samples (--interval)")
     growth = now - state.earlier_counts[counter]
     return growth if growth >= 0 else Unchecked("the counter was reset between the samples")
 

@@ -21,7 +21,7 @@ def unrepairable_memory(subject: Subject) -> Outcome:
 
 
 def sram_threshold(subject: Subject) -> Outcome:
-    cause = "its SRAM errors are past the driver's threshold"
+    cause = "its uncorrectable SRAM errors exceed the driver's threshold"
     return _any_set((subject.state.sram_threshold_exceeded, cause))
 
 

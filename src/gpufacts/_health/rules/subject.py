@@ -14,13 +14,13 @@ class Subject(NamedTuple):
     gpu: Gpu
     state: GpuState
     # Every physical GPU of the machine that is listed, and how many there are at least.
-    neighbours: Sequence[Gpu]
+    neighbors: Sequence[Gpu]
     gpu_count: int
 
     @property
     def shown_index(self) -> int | None:
         """Where the output gave no index, its order stands in only if nothing else tells."""
-        needs_order = len(self.neighbours) > 1 and not self.gpu.pci_address
+        needs_order = len(self.neighbors) > 1 and not self.gpu.pci_address
         return self.state.gpu_index if self.state.has_index or needs_order else None
 
 
@@ -31,7 +31,7 @@ class Failed(NamedTuple):
     severity: Severity | None = None
     action: HealthAction | None = None
     remedy: str | None = None
-    # For a state that can pass by itself, how long it must last to be more than a warning.
+    # For a state that can be temporary, how long it must last to be more than a warning.
     settle_s: int = 0
 
 

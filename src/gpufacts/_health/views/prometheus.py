@@ -8,7 +8,7 @@ from gpufacts._health.result import ERROR_COUNTS, HealthReport
 
 _HELP = {
     "faults": "Findings that take the machine out of service.",
-    "warnings": "Findings that do not.",
+    "warnings": "Findings that leave the machine in service.",
     "gpus": "Physical GPUs that answered.",
     "finding": "Findings of one rule on one GPU, or on the machine.",
     "passed": "1 for each rule that was checked and found nothing.",

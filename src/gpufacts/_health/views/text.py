@@ -56,8 +56,8 @@ def ignored_line(rules: Sequence[str]) -> str:
 
 
 def _findings_by_machine(machines: Sequence[MachineHealth]) -> Iterator[str]:
-    sick = sorted((one for one in machines if one.findings), key=lambda one: not one.faults)
-    return _under_names([(machine, findings_text(machine.findings)) for machine in sick])
+    flagged = sorted((one for one in machines if one.findings), key=lambda one: not one.faults)
+    return _under_names([(machine, findings_text(machine.findings)) for machine in flagged])
 
 
 def _under_names(texts: Sequence[tuple[MachineHealth, str]]) -> Iterator[str]:
@@ -74,7 +74,7 @@ def _tally(machines: Sequence[MachineHealth]) -> str:
         "fault": "with a fault",
         "warning": "with a warning",
         "not checked": "not checked at all",
-        "passed": "with nothing found",
+        "passed": "with no problem found",
     }
     parts = (f"{verdicts.count(key):,} {text}" for key, text in words.items() if key in verdicts)
     return paragraph(f"{pluralize(len(machines), 'machine')}: {', '.join(parts)}.", rest="  ")

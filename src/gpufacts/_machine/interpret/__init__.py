@@ -1,1 +1,1 @@
-"""Interprets raw replies, with the catalogue, as Gpu records and problems."""
+"""Interprets raw replies, with the catalog, as Gpu records and problems."""

@@ -63,14 +63,14 @@ def why_unusable(raw: Replies, record: DeviceRecord) -> str | None:
     if record.pci and not record.nvml and record.pci.get("driver") not in _NVIDIA_DRIVERS:
         return f"bound to {record.pci['driver']}" if record.pci.get("driver") else "no driver"
     if not record.nvml and "count" in raw.get("nvml", EMPTY):
-        return "not offered to this process"
+        return "this process has no access to it"
     cuda_runs = "count" in raw["cuda"] or start_error(raw, "cuda") == codes.CUDA_NO_DEVICE
     if cuda_runs and "failure" not in raw["cuda"]:
         if _visible_devices(raw) is not None:
             return "hidden by CUDA_VISIBLE_DEVICES"
         if record.parent:
-            return "for CUDA_VISIBLE_DEVICES to choose by UUID"
-        return "not offered by CUDA"
+            return "put its UUID in CUDA_VISIBLE_DEVICES to use this slice"
+        return "CUDA does not list it"
     return "CUDA is not working"
 
 
@@ -95,7 +95,10 @@ def _stopped_probes(raw: Replies) -> Iterator[Diagnosis]:
                 ending = f" ({how})." if status else "."
                 yield "driver_crash", f"The driver crashed in a call to {label}{ending}"
             case {"reason": reason}:
-                yield "probe_failed", f"The process that asks {label} could not run: {reason}."
+                yield (
+                    "probe_failed",
+                    f"The child process that queries {label} could not run: {reason}.",
+                )
 
 
 def _wrong_libraries(raw: Replies) -> Iterator[Diagnosis]:
@@ -133,7 +136,7 @@ def _wrong_kernel_drivers(records: Sequence[DeviceRecord]) -> Iterator[Diagnosis
             yield "no_driver", f"No driver is bound to {_gpus_at(gpus)}."
         elif driver not in _NVIDIA_DRIVERS:
             passed_through = "vfio" in driver or driver in ("pci-stub", "pciback")
-            why = "holds it for a virtual machine" if passed_through else "has no CUDA"
+            why = "holds it for a virtual machine" if passed_through else "does not support CUDA"
             yield (
                 "vfio" if passed_through else "nouveau",
                 f"The {driver} driver is bound to {_gpus_at(gpus)}, and {why}.",
@@ -190,7 +193,7 @@ def _empty_mig(records: Sequence[DeviceRecord]) -> Iterator[Diagnosis]:
         if record.nvml.get("slice_places") and not (record.slices or record.cuda)
     ]
     if empty:
-        yield "mig_without_slices", f"MIG is on, with no slice to use, on {_gpus_at(empty)}."
+        yield "mig_without_slices", f"MIG is enabled on {_gpus_at(empty)}, with no slice to use."
 
 
 def _failures_to_start(
@@ -204,7 +207,7 @@ def _failures_to_start(
     if not any(record.cuda or record.nvml for record in records):
         if explained & {"no_driver", "nouveau", "vfio"} and not _on_nvidias_driver(records):
             return []
-        if cause := _why_nothing_answers(raw, records, cuda, nvml):
+        if cause := _why_no_gpu_answers(raw, records, cuda, nvml):
             return [cause]
     gpu_is_there = bool(records) or "cuda" not in raw
     diagnoses: list[Diagnosis] = []
@@ -239,7 +242,7 @@ def _not_ready(records: Sequence[DeviceRecord], gpus: Sequence[Gpu]) -> Diagnosi
     if fabrics != {_FABRIC_IS_UP} and (not gpus or any(map(may_be_module, gpus))):
         return (
             "fabric_not_ready",
-            f"CUDA does not start, most often for want of the NVLink fabric: {error}.",
+            f"CUDA does not start, usually because Fabric Manager is not running: {error}.",
         )
     return "system_not_ready", f"CUDA does not start: {error}."
 
@@ -270,7 +273,7 @@ def _has_integrated_gpu(records: Sequence[DeviceRecord]) -> bool:
     )
 
 
-def _why_nothing_answers(
+def _why_no_gpu_answers(
     raw: Replies, records: Sequence[DeviceRecord], cuda: object, nvml: object
 ) -> Diagnosis | None:
     system = raw.get("system", EMPTY)

@@ -60,7 +60,9 @@ _FIXED_CELL = re.compile(r"\d{4,6}( MiB)?|\d\d?\.\d|\d{3}\.\d\d")
 # A pasted command line names columns too, and a Markdown table has a rule under its header.
 _NOT_A_ROW = re.compile(rf"\s*[#$`]|.*--query|[{_SEPARATORS}\s\":-]*$")
 
-_NO_HEADER = "The CSV has no header (noheader), so its figures cannot be told apart and are unused."
+_NO_HEADER = (
+    "The CSV has no header (noheader), so its numeric columns are unknown and were skipped."
+)
 
 _Line = tuple[int, str]
 
@@ -80,7 +82,7 @@ def read_csv(text: str, name: str) -> list[PrintedGpu]:
                 return _gpus(rows, headings)
         return _without_header(chain(top, lines), name)
     except csv.Error as error:
-        raise InputError(f"{name} is not CSV that can be read: {error}. {SAVE_ADVICE}") from error
+        raise InputError(f"{name} cannot be read as CSV: {error}. {SAVE_ADVICE}") from error
 
 
 def _lines(text: str, name: str) -> Iterator[_Line]:

@@ -27,7 +27,7 @@ _HEALTH_SECTION = re.compile(
     r"[ \t]*(?=\n)"
 )
 _ELIDED = "Lines have been left out of the output."
-_NO_HEADING = "The output has sections of `nvidia-smi -q`, and does not say whose they are."
+_NO_HEADING = "The output has sections of `nvidia-smi -q`, but does not say which GPU each is for."
 # The header is the few lines before the first GPU.
 _HEADER_CHARACTERS = 2000
 

@@ -57,13 +57,13 @@ def why_not_smi(text: str, name: str) -> str:
     if not text.strip():
         return f"{name} is empty. {SAVE_ADVICE}"
     if query_form.BANNER in text or text.lstrip().startswith("<?xml"):
-        return f"{name} ends before its first GPU, or is not nvidia-smi's. {SAVE_ADVICE}"
+        return f"{name} ends before its first GPU, or is not nvidia-smi output. {SAVE_ADVICE}"
     for tool, mark in _OTHER_TOOLS.items():
         if mark.search(text):
             return f"{name} holds {tool}, which gpufacts does not read: save `nvidia-smi -q -x`."
     return (
-        f"{name} is neither a snapshot, nor a kernel log, nor nvidia-smi's table or its output for "
-        f"-q, -L, --query-gpu or nvlink -s. {SAVE_ADVICE}"
+        f"{name} is not a snapshot, a kernel log or nvidia-smi output (the default table, "
+        f"-q, -L, --query-gpu or nvlink -s). {SAVE_ADVICE}"
     )
 
 
@@ -102,7 +102,7 @@ def _csv_machines(table: str, complaints: str, name: str) -> list[Raw]:
         raise InputError(f"Some rows of {name} have no host. Fill in that column.")
     if len(by_host) > 1 and complaints:
         raise InputError(
-            f"{name} has an error message of nvidia-smi's, and does not say which host printed it. "
+            f"{name} has an error message from nvidia-smi, but does not say which host printed it. "
             "Save a file for each host."
         )
     return [

@@ -188,7 +188,7 @@ def _value(query: Query, text: str, name: str) -> object:
             return int(match[1] if query.printed_as == "major" else match[2] or 0)
     elif (quantity := _quantity(text, _SCALES[query.printed_as])) is not None:
         return quantity
-    raise InputError(f'In {name}, "{text:.40}" is no value of {query.smi[0]}. {SAVE_ADVICE}')
+    raise InputError(f'In {name}, "{text:.40}" is not a valid {query.smi[0]}. {SAVE_ADVICE}')
 
 
 def _quantity(text: str, scales: dict[str, int]) -> int | None:

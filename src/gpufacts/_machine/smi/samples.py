@@ -132,9 +132,9 @@ def _require_one_machine(samples: Sequence[Sample], name: str) -> None:
         if not (uuids := {*filter(None, (gpu.uuid for gpu in sample))}):
             place = sample[0].address or sample[0].values.get("index", "")
             raise InputError(
-                f"{name} lists GPU {place} more than once with no UUID, as samples of one machine "
-                "or as several machines. For samples, save `nvidia-smi -q`, or add uuid to "
-                "--query-gpu. For machines, save a file for each, or add a column named host."
+                f"{name} lists GPU {place} more than once with no UUID, so it may hold samples of "
+                "one machine or several machines. For samples, save `nvidia-smi -q`, or add uuid "
+                "to --query-gpu. For machines, save a file for each, or add a column named host."
             )
         if known and not known & uuids:
             raise _several_machines(name)
@@ -262,7 +262,7 @@ def _require_one_sample(gpus: Sequence[PrintedGpu], name: str) -> None:
     """Rows with no index, address or UUID may be GPUs, samples or hosts."""
     if len(gpus) > _MOST_ANONYMOUS_GPUS or not _is_one_sample(gpus):
         raise InputError(
-            f"The {len(gpus):,} rows of {name} may be as many GPUs, or samples of fewer. Add uuid "
+            f"The {len(gpus):,} rows of {name} may be different GPUs or repeated samples. Add uuid "
             "to the columns of --query-gpu, and keep the header."
         )
 

@@ -160,7 +160,7 @@ def _attribute_type(attribute: Attribute) -> Any:
     return tuple[_Count, ...] if len(attribute.cuda) > 1 else _Count | _Figure
 
 
-# The fields of Gpu that a file can state. The others follow from these, or from the catalogue.
+# The fields of Gpu that a file can state. The others follow from these, or from the catalog.
 STATED_FIELDS = {
     **dict.fromkeys(("name", "product", "compute_capability", "pci_id"), str),
     **{key: _Count | _Figure if key.endswith("_mhz") else _Count for key in attributes.CUDA_FIELDS},
@@ -259,8 +259,8 @@ def _with_measurements(
             position = at
         if position is None or measured[position].measurements:
             raise InputError(
-                f"The measurements of entry {at} in {name} are of no GPU in its raw replies. To "
-                'have gpufacts read the "gpus" as they stand, delete "raw".'
+                f'Entry {at} of "gpus" in {name} has measurements, but matches no GPU under "raw". '
+                'To use the entries as they are written, delete "raw" from the file.'
             )
         measured[position] = replace(gpus[position], measurements=FrozenMap(entry.measurements))
     return tuple(measured)

@@ -64,7 +64,9 @@ def write_snapshot(machine: Machine, where: StrPath) -> Path:
     path = Path(where)
     if is_folder(where):
         if not machine.hostname:
-            raise InputError(f"This machine has no host name. Give a file's name, not {where}.")
+            raise InputError(
+                f"This machine has no host name. Give a file name, not the folder {where}."
+            )
         try:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -15,13 +15,13 @@ _TITLES = {
     "native_atomics": "Native atomics",
     "performance_rank": "Performance rank (lower is faster)",
 }
-_KINDS = {
-    "NV": ("NV#", "that many NVLinks"),
-    "PIX": ("PIX", "at most one PCIe switch"),
-    "PXB": ("PXB", "several PCIe switches"),
-    "PHB": ("PHB", "a PCIe host bridge"),
-    "NODE": ("NODE", "several host bridges in one NUMA node"),
-    "SYS": ("SYS", "the link between NUMA nodes"),
+_LINK_TYPES = {
+    "NV": ("NV#", "a bonded set of # NVLinks"),
+    "PIX": ("PIX", "through at most one PCIe switch"),
+    "PXB": ("PXB", "through several PCIe switches"),
+    "PHB": ("PHB", "through a PCIe host bridge (the CPU)"),
+    "NODE": ("NODE", "through several host bridges in one NUMA node"),
+    "SYS": ("SYS", "through the link between NUMA nodes"),
 }
 
 Matrix = Sequence[Sequence[Any]]
@@ -59,7 +59,7 @@ def _matrices(topology: Topology) -> list[str]:
             unknown.append(name.replace("_", " "))
     if parts:
         parts.insert(
-            0, paragraph("Each row is the GPU that makes the access, each column its peer.")
+            0, paragraph("Each row is the GPU that makes the access, and each column is its peer.")
         )
     if unknown:
         parts.append(paragraph(f"Unknown: {', '.join(unknown)}. {_why_unknown(topology.machine)}"))
@@ -70,7 +70,7 @@ def _why_unknown(machine: Machine) -> str:
     if "cuda" not in machine.raw:
         return "This file has no peer links; `gpufacts snapshot` saves them."
     if len(machine.devices) < 2:
-        return "CUDA answers only for GPUs that it can use, and it has fewer than two."
+        return "CUDA reports these only for GPUs that it can use, and it can use fewer than two."
     return "The driver did not answer."
 
 
@@ -95,4 +95,6 @@ def _matrix_text(matrix: Matrix, positions: Sequence[int]) -> str:
 
 def _legend(links: Sequence[Link]) -> str:
     used = {(link.kind or "").rstrip("0123456789") for link in links}
-    return "".join(f"\n{name}: {what}" for kind, (name, what) in _KINDS.items() if kind in used)
+    return "".join(
+        f"\n{name}: {what}" for kind, (name, what) in _LINK_TYPES.items() if kind in used
+    )

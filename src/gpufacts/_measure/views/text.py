@@ -39,10 +39,11 @@ _WRONG_WORD_COLUMNS: list[Column[WrongWord]] = [
     Column("Read", lambda word: word.found),
 ]
 _LEGEND = (
-    "Peak is theoretical, at the rated clock. MHz is measured inside the kernel. Per clock is for "
-    "one SM; for a latency it is cycles."
+    "Peak is the theoretical peak at the rated clock. Per clock is the work of one SM in one "
+    "cycle, or a latency in cycles. MHz is the SM clock, measured inside the kernel. Spread is the "
+    "interquartile range of the timings over their median."
 )
-_HEAT = "A few seconds cannot show heat soak or rare errors: --sustain 120 and --memtest can."
+_LONGER_TESTS = "To find overheating or rare memory errors, add --sustain 120 and --memtest."
 _SWEEP_COLUMNS = {"sweep_bandwidth": "Read, GB/s", "sweep_latency": "Latency, ns"}
 
 
@@ -52,7 +53,7 @@ def measurements_text(machine: MeasuredMachine) -> str:
     is_brief = not any({"sustained", "memtest"} & gpu.measurements.keys() for gpu in gpus)
     tests = (measured for gpu in gpus for measured in gpu.measurements.values())
     if any(measured.sm_clock_mhz or measured.peak for measured in tests):
-        blocks.append(paragraph(f"{_LEGEND} {_HEAT}" if is_brief else _LEGEND))
+        blocks.append(paragraph(f"{_LEGEND} {_LONGER_TESTS}" if is_brief else _LEGEND))
     blocks.append(not_checked_line(machine.health.not_checked, "`gpufacts check --details`"))
     blocks.append(findings_text(numbered_as_listed(machine, machine.health.findings)))
     verdicts = [_verdict_line(gpu, machine.faults_of(gpu)) for gpu in gpus]
@@ -111,7 +112,7 @@ def _memory_test_blocks(test: MemoryTest) -> Iterator[str]:
     if test.wrong_reads:
         words = pluralize(test.wrong_reads, "wrong read")
         words += f" of {pluralize(test.wrong_words, 'word')}" if test.wrong_words else ""
-    ecc = "ECC counters: not checked, since the driver gives none."
+    ecc = "ECC counters: not checked, since the driver does not report them."
     if test.corrected_ecc_errors is not None and test.uncorrected_ecc_errors is not None:
         ecc = (
             f"New ECC errors: {test.corrected_ecc_errors:,} corrected, "
@@ -139,7 +140,7 @@ def _notes(measurements: Mapping[str, Measurement]) -> Iterator[str]:
         yield paragraph(text, rest="  ")
     sustained = measurements.get("sustained")
     if sustained and (ranges := ", ".join(_ranges(sustained))):
-        yield paragraph(f"Under the unbroken load: {ranges}.", rest="  ")
+        yield paragraph(f"Under the sustained load: {ranges}.", rest="  ")
 
 
 def _ranges(sustained: Measurement) -> Iterator[str]:

@@ -31,13 +31,16 @@ class FleetLine(NamedTuple):
 
 def fleet_text(fleet: Fleet, details: bool = False) -> str:
     lines = lines_by_machine(fleet.findings)
-    sick = {fault.machine for fault in fleet.faults}
+    faulty = {fault.machine for fault in fleet.faults}
     blocks = [
         paragraph(verdict(fleet)),
-        *_titled("Faults", _shared_lines({name: lines[name] for name in lines if name in sick})),
+        *_titled("Faults", _shared_lines({name: lines[name] for name in lines if name in faulty})),
         *_titled("Unreadable", (_indented(file.reason) for file in fleet.unreadable)),
-        *_titled("Slow as a whole", (_slow_group(group) for group in fleet.groups if group.slow)),
-        *_titled("Standing out", _shared_lines({n: lines[n] for n in lines if n not in sick})),
+        *_titled("Slow groups", (_slow_group(group) for group in fleet.groups if group.slow)),
+        *_titled(
+            "Standing out",
+            _shared_lines({n: lines[n] for n in lines if n not in faulty}),
+        ),
         *_titled("Warnings", _shared_lines(lines_by_machine(fleet.warnings))),
         *_titled("Changes", _changes(fleet)),
         _groups(fleet),
@@ -55,8 +58,8 @@ def fleet_text(fleet: Fleet, details: bool = False) -> str:
 def verdict(fleet: Fleet) -> str:
     parts = []
     if odd := len(fleet.outliers):
-        sick = len({fault.machine for fault in fleet.faults})
-        with_faults = f", {sick:,} with a fault" if sick else ""
+        faulty = len({fault.machine for fault in fleet.faults})
+        with_faults = f", {faulty:,} with a fault" if faulty else ""
         verb = "stands out" if odd == 1 else "stand out"
         parts.append(f"{pluralize(odd, 'machine')} {verb}{with_faults}")
     if slow := sum(bool(group.slow) for group in fleet.groups):
@@ -113,7 +116,7 @@ def not_checked_lines(fleet: Fleet) -> list[str]:
     ]
     if len(lines) > _MOST_NOT_CHECKED_LINES:
         rest = [title for _, checks in sets[1:] for title in checks]
-        lines[1:] = [f"On some machines, which the JSON and the CSV name: {', '.join(rest)}"]
+        lines[1:] = [f"On some machines (--json and --csv name them): {', '.join(rest)}"]
     return lines
 
 
@@ -252,7 +255,7 @@ def _groups(fleet: Fleet) -> str:
     columns: list[Column[FleetGroup]] = [
         Column("Group", _group_label, wraps=True),
         Column("Machines", lambda group: len(group.machines), count),
-        Column("Odd", lambda group: sum(one.name in odd for one in group.machines), count),
+        Column("Outliers", lambda group: sum(one.name in odd for one in group.machines), count),
         Column("Driver", lambda group: next(iter(group.drivers), None)),
         Column("Measured", lambda group: "yes" if group.distributions else "no"),
     ]
