@@ -87,6 +87,7 @@ def test_color_changes_no_text_and_stays_on_the_terminal(cli_process, command):
         ("fleet examples/fleet", [f"{RED}{BOLD}FAULT", f"\n{BOLD}Standing out"]),
         ("compat 8.0 --gpu T4,A100", [f"{RED}{BOLD}does not run", f"{GREEN}{BOLD}runs natively"]),
         (f"list {MACHINE}", [f"{BOLD}GPU  Name                   Target  Free / total GiB"]),
+        ("occupancy T4 -t 1024 -r 255", [f"{RED}{BOLD}Cannot run"]),
         ("info no-such-gpu", [f"{RED}{BOLD}Error"]),
     ],
 )

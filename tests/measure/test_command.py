@@ -344,7 +344,7 @@ def test_no_gpu_exits_3(cli, monkeypatch, tmp_path):
     use_standin(monkeypatch, tmp_path, libraries=())
     result = cli("measure", "--json")
     assert (result.exit_code, result.stdout) == (3, "")
-    assert result.stderr.startswith("Error: No NVIDIA GPU was found. Measuring needs")
+    assert result.stderr.startswith("Error: No NVIDIA GPU was found, so there is nothing")
     assert result.stderr.count(".") == 1
 
 

@@ -171,8 +171,8 @@ def topology(machine: Machine | StrPath | None = None) -> Topology:
 
     Example:
         >>> links = gpufacts.topology("examples/fleet/example1.json")
-        >>> links.matrices["can_access"][0]
-        [None, True, True, True]
+        >>> links.matrices["link_type"][0]
+        [None, 'NV18', 'NV18', 'NV18']
     """
     if not isinstance(machine, Machine):
         machine = local_machine() if machine is None else load_machine(machine)

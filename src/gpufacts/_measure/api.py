@@ -97,7 +97,7 @@ def measure_ceilings(
 def _select_gpus(machine: Machine, specs: LocalGpu | Iterable[LocalGpu] | None) -> list[Gpu]:
     if not machine.devices:
         faults = " ".join(str(problem) for problem in machine.problems if problem.kind != "no_gpu")
-        raise NoGpuError(faults or "No NVIDIA GPU was found. Measuring needs a GPU and its driver.")
+        raise NoGpuError(faults or "No NVIDIA GPU was found, so there is nothing to measure.")
     if specs is None:
         return list(machine.devices)
     wanted = set()
