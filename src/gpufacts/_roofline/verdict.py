@@ -169,6 +169,12 @@ def fits_in_l2(counts: Launch, finder: RoofFinder) -> bool:
     return bool(counts.l2_bytes_to_hold and counts.l2_bytes_to_hold < most_l2_bytes(finder.gpu))
 
 
+def _may_outgrow_l2(counts: Launch, finder: RoofFinder) -> bool:
+    """Whether the upper bound on its bytes is too much for L2, whatever the lower bound is."""
+    most = (counts.l2_bytes_to_hold or 0) * (counts.bytes_spread or 1)
+    return most >= most_l2_bytes(finder.gpu)
+
+
 def _by_counts(counts: Launch, finder: RoofFinder, mode: RooflineMode) -> tuple[RoofVerdict, float]:
     """The verdict of one model, and the longest that the time at its roofs could be."""
     times = roof_times(counts, finder, mode)
@@ -195,7 +201,9 @@ def _by_counts(counts: Launch, finder: RoofFinder, mode: RooflineMode) -> tuple[
 
     # From here on, a count is only a bound.
     duration_s = 0 if finder.is_projection else counts.duration_s or 0
-    if counts.bytes_spread and gap == "inexact_counts":
+    if gap == "fits_in_l2" and _may_outgrow_l2(counts, finder):
+        gap = "inexact_counts"
+    elif counts.bytes_spread and gap == "inexact_counts":
         most_s = min(longest_s, max(duration_s, shortest_s)) if duration_s else longest_s
         least = between(shortest_s, most_s, counts.uncounted_reason)
         return RoofVerdict(tightest, tightest, least, gap), longest_s

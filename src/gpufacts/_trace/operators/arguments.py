@@ -9,6 +9,8 @@ from itertools import zip_longest
 from math import prod
 from typing import Any, NamedTuple
 
+from gpufacts._trace.reading.serving import BatchLengths
+
 Shape = tuple[int, ...]
 
 # kChunkSize in PyTorch's MultiTensorApply.cuh. The last block of each tensor has fewer.
@@ -130,8 +132,28 @@ def shape_text(shape: Iterable[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
+class Weight(NamedTuple):
+    """An operand that is nearly all of a matmul's bytes. Two that differ here are two tensors."""
+
+    # Its dimensions in the order that they have in memory, which a transposed view shares.
+    shape: Shape
+    bytes: int
+
+    @classmethod
+    def of(cls, tensor: TensorShape) -> "Weight":
+        shape = tensor.shape
+        if tensor.strides:
+            by_stride = sorted(zip(tensor.strides, shape, strict=True), reverse=True)
+            shape = tuple(size for _, size in by_stride)
+        return cls(shape, tensor.bytes)
+
+    @property
+    def elements(self) -> int:
+        return prod(self.shape)
+
+
 class Work(NamedTuple):
-    """What one call must do. Only products, attention and convolutions have their FLOPs counted."""
+    """What one call must do. Only matmuls, attention and convolutions have their FLOPs counted."""
 
     shape: str
     # Of the operands, as a name of ElementType.
@@ -147,6 +169,22 @@ class Work(NamedTuple):
     misaligned_size: int | None = None
     # Whether nearly all of `bytes` is weights or a KV cache, which it only reads.
     mostly_reads: bool = False
+    # With `upper_limit`: the lower bound on its bytes, if there is one.
+    least_bytes: float = 0
+    # Whether a count comes from a step's lengths or other data. Another call with the same shapes
+    # may then do other work.
+    depends_on_data: bool = False
+    # The weight, if it mostly reads one.
+    weight: Weight | None = None
+    # The lengths of the serving step, if it reads a paged KV cache.
+    batch: BatchLengths | None = None
+    # For a memory-bound call, the number of elements in each of its arguments.
+    streamed_elements: frozenset[int] = frozenset()
+
+    @property
+    def sure_bytes(self) -> float:
+        """The bytes that it is known to move."""
+        return self.least_bytes if self.upper_limit else self.bytes - self.repeated_bytes
 
     def with_one_tensor_twice(self) -> "Work":
         return self._replace(
@@ -164,6 +202,8 @@ def traffic(main: TensorShape, moved: float, suffix: str = "") -> Work:
 class CallContext(NamedTuple):
     """What the rest of the trace adds to a call's arguments."""
 
+    # The operator's name.
+    name: str = ""
     kernels: tuple[str, ...] = ()
     # For a call over lists of tensors, the sum of its kernels' grids.
     blocks: int = 0
@@ -171,6 +211,13 @@ class CallContext(NamedTuple):
     parameters: int | None = None
     # The name and the arguments of each operator directly inside it, if its formula reads them.
     inner: Sequence[tuple[str, "Arguments"]] = ()
+    # For attention, the lengths that a serving engine's range around it gives.
+    batch: BatchLengths | None = None
+    # For a kernel of Inductor's: its parameters' names, if they are known; its block sizes, as in
+    # "XBLOCK=32,YBLOCK=32"; and Inductor's own estimate of its traffic, if that is recorded.
+    kernel_parameters: tuple[str, ...] = ()
+    kernel_blocks: str = ""
+    kernel_bytes: float | None = None
 
 
 @dataclass(frozen=True)
@@ -195,8 +242,11 @@ class Arguments:
 
     def tensors(self, *names: str) -> list[TensorShape]:
         """Those of the named arguments that are tensors; with no names, all that are."""
-        tensors = map(self.get, names) if names else map(self._tensor, range(len(self.types)))
-        return list(filter(None, tensors))
+        return list(filter(None, map(self.get, names) if names else self.positional_tensors()))
+
+    def positional_tensors(self) -> list[TensorShape | None]:
+        """Every argument in order, with None for one that is not a tensor."""
+        return list(map(self._tensor, range(len(self.types))))
 
     def read_bytes(self, *names: str) -> int:
         return sum(tensor.bytes for tensor in self.tensors(*names))

@@ -1,13 +1,16 @@
 """Fused attention. Only the pairs of a query and a key that the mask leaves visible are counted."""
 
+from math import prod
 from typing import Literal
 
 from gpufacts._trace.operators.arguments import (
     MOSTLY_READ,
     Arguments,
     NotCountedError,
+    TensorShape,
     Work,
 )
+from gpufacts._trace.reading.serving import BatchLengths, Requests
 
 # The back ends' names for the same argument.
 _QUERY, _KEY, _VALUE = ("query", "q"), ("key", "k"), ("value", "v")
@@ -18,6 +21,8 @@ _PACKED = ("cum_seq_q", "cu_seqlens_q")
 _CACHED = ("block_table", "page_table", "seqused_k", "seqlen_k", "k_new", "kv_batch_idx")
 # The memory-efficient back end's custom_mask_type.
 _NO_MASK, _FROM_TOP_LEFT, _FROM_BOTTOM_RIGHT = 0, 1, 2
+_BF16_BYTES = 2
+_OTHER_REQUESTS = "its requests are not those whose lengths the step's range gives"
 
 
 def attention(
@@ -30,7 +35,7 @@ def attention(
     """`diagonal` is the corner that a causal mask starts from when the lengths differ."""
     q, k, v = (call[_name(call, names)] for names in (_QUERY, _KEY, _VALUE))
     if call.tensors(*_CACHED):
-        raise NotCountedError("the lengths in its KV cache are not recorded")
+        return _paged_attention(call, q, k, v)
     if call.get("window_size_left"):
         raise NotCountedError("its quantised form has other arguments")
     causal, mask = call.flag(_name(call, _CAUSAL)), call.integer("custom_mask_type")
@@ -75,6 +80,86 @@ def attention(
         bytes=moved,
         upper_limit=limit,
         mostly_reads=k.bytes + v.bytes >= MOSTLY_READ * moved,
+        depends_on_data=is_packed,
+    )
+
+
+def engine_attention(call: Arguments) -> Work:
+    """vLLM's own operator, where its back end has none. The KV cache is not an argument."""
+    batch, total = _lengths(call)
+    # Under CUDA graphs the tokens are padded.
+    q, k, v = call["query"], call["key"], call["value"]
+    if prod(q.shape[:-2]) < total.new_tokens:
+        raise NotCountedError(_OTHER_REQUESTS)
+    work = _cached_work(q, k, v, total.new_tokens, total.causal_pairs, total.kv_tokens)
+    return work._replace(
+        batch=batch, upper_limit="its sliding window and its KV cache's type are not recorded"
+    )
+
+
+def _paged_attention(call: Arguments, q: TensorShape, k: TensorShape, v: TensorShape) -> Work:
+    """FlashAttention over a KV cache, whose lengths only the range around the step gives."""
+    batch, total = _lengths(call)
+    longest = call.integer(_name(call, _LONGEST_KEY))
+    if pages := next(iter(call.tensors("block_table", "page_table")), None):
+        room = pages.shape[-1] * k.shape[-3]
+        longest = min(longest or room, room)
+    # Cascade and cross attention, draft models and context parallelism have other lengths.
+    is_whole_batch = (
+        call.flag(_name(call, _CAUSAL))
+        and not call.tensors("k_new")
+        and prod(q.shape[:-2]) == total.new_tokens
+        and all(lengths.elements == total.number for lengths in call.tensors("seqused_k"))
+        and (longest is None or longest * total.number >= total.kv_tokens)
+    )
+    if not is_whole_batch:
+        raise NotCountedError(_OTHER_REQUESTS)
+    pairs, keys = total.causal_pairs, total.kv_tokens
+    chunk = call.integer("attention_chunk")
+    before = chunk - 1 if chunk else _window(call)[0]
+    has_window = before is not None and (longest is None or before + 1 < longest)
+    if before is not None and has_window:
+        pairs = min(pairs, total.new_tokens * (before + 1))
+        keys = min(keys, total.number * before + total.new_tokens)
+    work = _cached_work(q, k, v, total.new_tokens, pairs, keys, is_latent=bool(call.get("q_v")))
+    if has_window:
+        limit = "the lengths of the requests that outgrow its window are not recorded"
+        work = work._replace(shape=f"{work.shape}, window {before}", upper_limit=limit)
+    return work._replace(batch=batch)
+
+
+def _lengths(call: Arguments) -> tuple[BatchLengths, Requests]:
+    """The step's lengths, and their sums over prefill and decode."""
+    if not (batch := call.context.batch):
+        raise NotCountedError("the lengths in its KV cache are not recorded")
+    return batch, Requests(*map(sum, zip(*batch, strict=True)))
+
+
+def _cached_work(
+    q: TensorShape,
+    k: TensorShape,
+    v: TensorShape,
+    tokens: int,
+    pairs: float,
+    keys: int,
+    *,
+    is_latent: bool = False,
+) -> Work:
+    """In latent attention (MLA) a second part of the query is multiplied by the values."""
+    heads, value_depth = q.shape[-2], v.shape[-1]
+    depth = q.shape[-1] + (value_depth if is_latent else 0)
+    cached = keys * sum(prod(x.shape[-2:]) * x.type.bytes for x in (k, v))
+    # The output of FP8 attention is BF16.
+    token_bytes = heads * (depth * q.type.bytes + value_depth * max(q.type.bytes, _BF16_BYTES))
+    moved = cached + tokens * token_bytes
+    kv_heads = f", {k.shape[-2]} kv heads" if k.shape[-2] != heads else ""
+    return Work(
+        shape=f"{q}{kv_heads}, paged",
+        precision=q.type.name,
+        flops=round(2 * heads * pairs * (depth + value_depth)),
+        bytes=moved,
+        mostly_reads=cached >= MOSTLY_READ * moved,
+        depends_on_data=True,
     )
 
 

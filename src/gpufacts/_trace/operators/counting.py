@@ -1,15 +1,11 @@
-"""The work of one operator call, from its formula and what the trace records around it.
-
-Its kernels give each tensor one block for each chunk of its elements. If the gradients that the
-backward passes produced need exactly as many blocks, the list is the model's parameters.
-"""
+"""The work of one operator call, from its formula and what the trace records around it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from math import prod
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
@@ -23,9 +19,12 @@ from gpufacts._trace.operators.arguments import (
     Work,
     blocks_for,
 )
+from gpufacts._trace.operators.kernel_source import kernel_parameters
 from gpufacts._trace.operators.table import INNER_PARAMETERS, Formula
 from gpufacts._trace.reading import events
 from gpufacts._trace.reading.events import Activity, EnclosingRange, HostEvents, HostRange
+from gpufacts._trace.reading.recording import RecordedFacts
+from gpufacts._trace.reading.serving import BatchLengths, batch_lengths
 
 _GRADIENT = "torch::autograd::AccumulateGrad"
 
@@ -47,6 +46,12 @@ class _Shapes(msgspec.Struct):
 
 
 class ModelParameters:
+    """Recognizes a list of tensors that is too long to record as the model's parameters.
+
+    A kernel over a list gives each tensor one block for each chunk of its elements. If the
+    gradients of the backward passes need exactly as many blocks, the list is the parameters.
+    """
+
     def __init__(self, host: HostEvents) -> None:
         # How many gradients of each shape there were, over all backward passes.
         gradients: Counter[Shape] = Counter()
@@ -93,6 +98,14 @@ class _RecordedArguments(msgspec.Struct, gc=False):
     values: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Concrete Inputs")
 
 
+class _CompiledKernel(msgspec.Struct, frozen=True, gc=False):
+    """What Inductor adds to the event of one of its kernels."""
+
+    kernel_file: str = ""
+    kernel_kwargs: str = ""
+    kernel_num_gb: Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None = None
+
+
 class _CallKey(NamedTuple):
     """All that a call's count depends on."""
 
@@ -106,9 +119,12 @@ class _CallKey(NamedTuple):
     has_known_operands: bool
     # Whether it is in a backward function that expands a tensor, as that of a mean does.
     may_read_expanded: bool
+    batch: BatchLengths | None
+    compiled: _CompiledKernel | None
 
 
 _decode_recorded = msgspec.json.Decoder(_RecordedArguments).decode
+_decode_compiled = msgspec.json.Decoder(_CompiledKernel, strict=False).decode
 _SHAPES = list[list[int | list[int]]]
 # In PyTorch's own code for these, only Adam's addcmul is passed one tensor twice: the gradient.
 _KNOWN_OPERANDS = ("Optimizer.step#Adam", "Optimizer.step#SGD", "torch::autograd::AccumulateGrad")
@@ -121,8 +137,17 @@ _EXPANDED = "its input may be an expanded view, and this version of PyTorch reco
 class WorkCounter:
     """Counts the calls of one process. A model repeats a few calls, so each is counted once."""
 
-    def __init__(self, host: HostEvents, formulas: Mapping[str, Formula]) -> None:
+    def __init__(
+        self,
+        host: HostEvents,
+        formulas: Mapping[str, Formula],
+        recorded: RecordedFacts | None = None,
+    ) -> None:
         self._host, self._formulas = host, formulas
+        self._recorded_parameters = recorded.kernel_parameters if recorded else {}
+        self._read_parameters = cache(kernel_parameters)
+        batches = {name for name in host.names if batch_lengths(name)}
+        self._batch = EnclosingRange(lambda span: span.name in batches) if batches else None
         self._counts: dict[_CallKey, Count] = {}
         self._inner: dict[HostRange, list[HostRange]] = defaultdict(list)
         expanding: set[HostRange] = set()
@@ -146,6 +171,7 @@ class WorkCounter:
         formula = self._formulas[operator.name]
         reads_parent = formula.reads_parent
         known = self._known if formula.category == "memory_bound" else None
+        step = self._batch and formula.category == "attention" and self._batch.of(operator)
         call = _CallKey(
             name=operator.name,
             lists=_lists(operator.parent if reads_parent and operator.parent else operator),
@@ -154,6 +180,8 @@ class WorkCounter:
             blocks=sum(kernel.blocks or 0 for kernel in kernels),
             has_known_operands=bool(known and known.of(operator)),
             may_read_expanded=bool(self._expanding and self._expanding.of(operator)),
+            batch=batch_lengths(step.name) if step else None,
+            compiled=_compiled_kernel(operator) if formula.is_compiled else None,
         )
         if call not in self._counts:
             self._counts[call] = self._count(call)
@@ -168,15 +196,22 @@ class WorkCounter:
                 (name, _arguments(INNER_PARAMETERS[name], lists)) for name, lists in call.inner
             ]
             context = CallContext(
+                name=call.name,
                 kernels=call.kernels,
                 blocks=call.blocks,
                 parameters=self._parameters.elements(call.blocks) if call.blocks else None,
                 inner=inner,
+                batch=call.batch,
             )
+            if call.compiled:
+                context = self._with_kernel(context, call.compiled)
             arguments = _arguments(formula.parameters, call.lists, context)
             if not (arguments.types and arguments.shapes):
                 return Count(uncounted=_NO_SHAPES)
             work = formula.work_of(arguments)
+            if formula.category == "memory_bound":
+                sizes = frozenset(tensor.elements for tensor in arguments.tensors())
+                work = work._replace(streamed_elements=sizes)
             # This also rejects sizes that a float cannot hold.
             if min(float(work.flops), float(work.bytes)) < 0:
                 return Count(uncounted=_UNEXPECTED)
@@ -194,11 +229,29 @@ class WorkCounter:
             limit = _FEWER_FLOPS
         elif call.may_read_expanded and not (arguments.strides or work.flops):
             limit = _EXPANDED
+        if limit != work.upper_limit:
+            work = work._replace(upper_limit=limit, least_bytes=0)
         return Count(
             work=work,
             unit=events.unit_of(work.precision, call.kernels) if work.flops else UNSPECIFIED,
             uncounted=Uncounted("upper_limit", limit) if limit else None,
         )
+
+    def _with_kernel(self, context: CallContext, kernel: _CompiledKernel) -> CallContext:
+        path = kernel.kernel_file
+        names = self._recorded_parameters.get(path) or self._read_parameters(path, context.name)
+        return context._replace(
+            kernel_parameters=names or (),
+            kernel_blocks=kernel.kernel_kwargs,
+            kernel_bytes=kernel.kernel_num_gb and kernel.kernel_num_gb * 1e9,
+        )
+
+
+def _compiled_kernel(operator: HostRange) -> _CompiledKernel:
+    try:
+        return _decode_compiled(operator.arguments or b"{}")
+    except (msgspec.ValidationError, UnicodeDecodeError):
+        return _CompiledKernel()
 
 
 def _lists(operator: HostRange) -> tuple[bytes, ...]:

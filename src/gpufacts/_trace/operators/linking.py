@@ -97,7 +97,7 @@ class _Linker:
         self._annotation = EnclosingRange(lambda span: span.name in declared, outermost=True)
         self._operator = EnclosingRange(lambda span: span.is_operator and span.name not in steps)
         self._product = EnclosingRange(lambda span: span.name in products)
-        self._counter = WorkCounter(timeline.host, self._formulas)
+        self._counter = WorkCounter(timeline.host, self._formulas, timeline.recorded)
 
     def calls(self) -> list[OperatorCall]:
         calls: list[OperatorCall] = []

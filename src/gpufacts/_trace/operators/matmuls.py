@@ -1,4 +1,4 @@
-"""Matrix products and convolutions."""
+"""Matmuls and convolutions."""
 
 from math import prod
 
@@ -8,6 +8,7 @@ from gpufacts._trace.operators.arguments import (
     NotCountedError,
     Shape,
     TensorShape,
+    Weight,
     Work,
     broadcast,
     shape_text,
@@ -17,6 +18,10 @@ _PRECISIONS = ("fp64", "fp32", "fp16", "bf16", "fp8", "fp4", "int8")
 _INT32_BYTES = 4
 # The fast kernels load this much at a time, and so need rows that are a multiple of it.
 _ALIGNMENT_BYTES = 16
+# PyTorch's, vLLM's and SGLang's names for the scales of 8-bit operands.
+_SCALES = ("scale_a", "scale_b", "a_scales", "b_scales", "scales_a", "scales_b")
+# Marlin packs its weights in tiles of this many rows, and its output is FP16 or BF16.
+_MARLIN_TILE, _MARLIN_OUTPUT_BYTES = 16, 2
 _UNKNOWN_GRADIENTS = "this version of PyTorch does not say which gradients it took"
 
 
@@ -26,28 +31,43 @@ def product(call: Arguments, left: str, right: str, *, sums_batches: bool = Fals
     if right == "weight":
         # A linear layer keeps a row of weights for each output.
         b = b.transposed()
-    batches = prod(broadcast((a.shape[:-2], b.shape[:-2])))
-    rows = a.shape[-2] if len(a.shape) > 1 else 1
-    columns = b.shape[-1] if len(b.shape) > 1 else 1
+    batches, rows, columns = _output_sizes(a, b)
     outputs = rows * columns * (1 if sums_batches else batches)
     size = _INT32_BYTES if a.type.name == "int8" else a.type.bytes
     if wanted := call.dtype("out_dtype"):
         size = wanted.bytes
-    elif out := call.out(len(call.names)):
+    elif out := call.get("out") or call.get("output") or call.out(len(call.names)):
         size = out.type.bytes
-    others = call.read_bytes("bias", "scale_a", "scale_b")
+    others = call.read_bytes("bias", *_SCALES)
     # Where `self` is not an operand, it is the added term. With beta = 0 that is not read.
     if "self" not in (left, right) and call.text("beta") not in ("0", "0."):
         others += call.read_bytes("self")
-    moved = a.bytes + b.bytes + others + outputs * size
+    work = matmul_work(a, b, a.bytes + b.bytes + others + outputs * size)
+    return work._replace(misaligned_size=_misaligned_size(a, b))
+
+
+def matmul_work(a: TensorShape, b: TensorShape, moved: float) -> Work:
+    # A weight is the matrix on the right, or the one that multiplies a vector.
+    matrix = a if b.shape[1:] in ((), (1,)) else b
     return Work(
         shape=f"{a} @ {b}",
         precision=_precision(a),
-        flops=2 * batches * rows * a.shape[-1] * columns * _packing(a),
+        flops=2 * prod(_output_sizes(a, b)) * a.shape[-1] * _packing(a),
         bytes=moved,
-        misaligned_size=_misaligned_size(a, b),
         mostly_reads=max(a.bytes, b.bytes) >= MOSTLY_READ * moved,
+        weight=_weight(matrix, moved) if prod(matrix.unexpanded().shape[:-2]) == 1 else None,
     )
+
+
+def _output_sizes(a: TensorShape, b: TensorShape) -> tuple[int, int, int]:
+    """The batches, rows and columns of a @ b."""
+    batches = prod(broadcast((a.shape[:-2], b.shape[:-2])))
+    rows = a.shape[-2] if len(a.shape) > 1 else 1
+    return batches, rows, b.shape[-1] if len(b.shape) > 1 else 1
+
+
+def _weight(matrix: TensorShape, moved: float, scale_bytes: int = 0) -> Weight | None:
+    return Weight.of(matrix) if matrix.bytes + scale_bytes >= MOSTLY_READ * moved else None
 
 
 def grouped_product(call: Arguments) -> Work:
@@ -71,12 +91,32 @@ def quantised_product(call: Arguments, scales: str, columns_at: int) -> Work:
     """Activations times packed integer weights, which are widened before they are multiplied."""
     a, columns = call["self"], call[scales].shape[columns_at]
     moved = call.read_bytes() + a.shape[0] * columns * a.type.bytes
+    return _packed_product(a, call["mat2"], call[scales].bytes, columns, moved)
+
+
+def marlin_product(call: Arguments) -> Work:
+    """vLLM's kernel for 4-bit and 8-bit weights. The scales have a column for each output."""
+    a, packed, columns = call["a"], call["b_q_weight"], call["b_scales"].shape[-1]
+    if packed.shape[0] * _MARLIN_TILE != a.shape[-1]:
+        raise NotCountedError("its weights are packed in an unknown way")
+    # Which scales and zero points follow depends on the version. The last tensor is a workspace.
+    scales = list(filter(None, call.positional_tensors()[call.names.index("b_scales") :]))[:-1]
+    scale_bytes = sum(tensor.bytes for tensor in scales)
+    output_bytes = prod(a.shape[:-1]) * columns * _MARLIN_OUTPUT_BYTES
+    moved = call.read_bytes("a", "b_q_weight", "b_bias_or_none") + scale_bytes + output_bytes
+    return _packed_product(a, packed, scale_bytes, columns, moved)
+
+
+def _packed_product(
+    a: TensorShape, packed: TensorShape, scale_bytes: int, columns: int, moved: int
+) -> Work:
     return Work(
         shape=f"{a} @ {a.shape[-1]}x{columns}",
         precision=_precision(a),
         flops=2 * a.elements * columns,
         bytes=moved,
-        mostly_reads=call.read_bytes("mat2", scales) >= MOSTLY_READ * moved,
+        mostly_reads=packed.bytes + scale_bytes >= MOSTLY_READ * moved,
+        weight=_weight(packed, moved, scale_bytes),
     )
 
 

@@ -162,18 +162,6 @@ def padding(call: Arguments) -> Work:
     return traffic(x, x.bytes + prod(sizes) * x.type.bytes)
 
 
-def inductor_kernel(call: Arguments) -> Work:
-    """A kernel of torch.compile. Its arguments include its outputs, and whole tables."""
-    if not (tensors := call.tensors()):
-        raise NotCountedError("the shapes of its arguments are not recorded")
-    # A buffer that is both read and written comes first, and is not marked.
-    moved = tensors[0].bytes + sum(tensor.bytes for tensor in tensors)
-    largest = max(tensors, key=lambda tensor: tensor.bytes)
-    return traffic(largest, moved)._replace(
-        upper_limit="a compiled kernel may touch only part of each argument"
-    )
-
-
 def _along(call: Arguments, x: TensorShape) -> str:
     """The dimensions that are reduced, as text. The last is the usual one, and is left out."""
     dimensions = call.integers("dim")

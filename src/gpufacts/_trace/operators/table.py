@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpufacts._trace.operators import indexing, matmuls, streaming
+from gpufacts._trace.operators import engines, indexing, inductor, matmuls, streaming
 from gpufacts._trace.operators.arguments import BOOL, Arguments, Work
-from gpufacts._trace.operators.attention import attention
+from gpufacts._trace.operators.attention import attention, engine_attention
 from gpufacts._trace.reading.events import WorkCategory
 
 
@@ -21,6 +21,8 @@ class Formula(NamedTuple):
     reads_inner: bool = False
     # Whether it usually leaves its work to an operator inside it, as `linear` does to `addmm`.
     is_wrapper: bool = False
+    # Whether it is a kernel that torch.compile generated, whose event says more about it.
+    is_compiled: bool = False
 
 
 # The arguments of these show sizes that the operator around them does not record.
@@ -75,6 +77,10 @@ _SCALED = "self mat2 scale_a scale_b"
 _SCALED_V2 = "self mat2 _ _ _ _ _ _"
 _WINDOW = "window_size_left window_size_right"
 _CUDNN_BACKWARD = "_ query key value _ _ _ _ attn_bias cum_seq_q _ max_q max_k _ is_causal"
+_FLASH_3 = (
+    "q k v k_new _ q_v _ cu_seqlens_q _ _ _ seqused_k max_seqlen_q max_seqlen_k page_table"
+    f" kv_batch_idx _ _ _ _ _ _ _ _ is_causal {_WINDOW}"
+)
 _RNN = "mode hidden_size proj_size _ _ _ _ bidirectional"
 _BHSD_TOP_LEFT: dict[str, Any] = {"layout": "BHSD", "diagonal": "top left"}
 
@@ -151,9 +157,7 @@ OPERATORS: dict[str, Formula] = {
     **_attention("flash_attn::_flash_attn_varlen_backward",
                  f"_ q k v _ _ _ _ _ cu_seqlens_q _ max_seqlen_q max_seqlen_k _ _ causal {_WINDOW}",
                  attention, backward=True),
-    **_attention("flash_attn_3::fwd",
-                 "q k v k_new _ _ _ cu_seqlens_q _ _ _ seqused_k max_seqlen_q max_seqlen_k"
-                 f" page_table kv_batch_idx _ _ _ _ _ _ _ _ is_causal {_WINDOW}", attention),
+    **_attention("flash_attn_3::fwd", _FLASH_3, attention),
     **_attention("flash_attn_3::bwd",
                  "_ q k v _ _ _ _ _ cu_seqlens_q _ _ seqused_k max_seqlen_q max_seqlen_k _"
                  f" is_causal {_WINDOW}", attention, backward=True),
@@ -324,17 +328,66 @@ OPERATORS: dict[str, Formula] = {
     **_memory("_foreach_norm _foreach_max", "self", indexing.for_each, writes=False),
     **_memory("_amp_foreach_non_finite_check_and_unscale_", "self", indexing.for_each),
 
+    # FSDP2's copies around its collectives.
+    **_memory("_chunk_cat fsdp::chunk_cat", "tensors _ _ out", engines.chunk_cat),
+    **_memory("split_with_sizes_copy", "self", streaming.streamed),
+    **_memory("fsdp::split_with_sizes_copy", "all_gather_output", streaming.streamed),
+    **_memory("fsdp::all_gather_copy_in", "_ all_gather_output _ all_gather_input_numel",
+              engines.all_gather_copy_in),
+
     # vLLM's own kernels.
+    **_product("_C::cutlass_scaled_mm", "out a b a_scales b_scales bias", matmuls.product,
+               left="a", right="b"),
+    **_product("_C::marlin_gemm", "a _ b_q_weight b_bias_or_none b_scales",
+               matmuls.marlin_product),
+    **_attention("_vllm_fa2_C::varlen_fwd",
+                 "q k v _ cu_seqlens_q _ seqused_k _ block_table _ max_seqlen_q max_seqlen_k _ _ _"
+                 f" is_causal {_WINDOW}", attention),
+    **_attention("_vllm_fa3_C::fwd", _FLASH_3, attention),
+    **_attention("vllm::unified_attention_with_output", "query key value", engine_attention,
+                 is_wrapper=True),
+    **_memory("_C::rotary_embedding sgl_kernel::rotary_embedding",
+              "positions query key head_size cos_sin_cache", engines.rotary_embedding),
+    **_memory("_C_cache_ops::reshape_and_cache_flash",
+              "key value key_cache value_cache slot_mapping", engines.cache_write),
+    **_memory("_C::gelu_and_mul _C::gelu_tanh_and_mul", "out input", streaming.streamed, writes=0),
+    **_memory("_C::dynamic_per_token_scaled_fp8_quant", "result input scale", streaming.streamed,
+              writes=0),
+    **_memory("_C::per_token_group_fp8_quant", "input output_q output_s", streaming.streamed,
+              writes=0),
     **_memory("_C::rms_norm", "result input weight", streaming.streamed, writes=0),
     **_memory("_C::fused_add_rms_norm", "input residual weight", streaming.streamed, writes=2),
     **_memory("_C::silu_and_mul _C::static_scaled_fp8_quant", "result input", streaming.streamed,
               writes=0),
+
+    # SGLang's own kernels.
+    **_product("sgl_kernel::fp8_scaled_mm sgl_kernel::int8_scaled_mm",
+               "mat_a mat_b scales_a scales_b out_dtype bias", matmuls.product,
+               left="mat_a", right="mat_b"),
+    **_product("sgl_kernel::fp8_blockwise_scaled_mm", "mat_a mat_b scales_a scales_b out_dtype",
+               matmuls.product, left="mat_a", right="mat_b"),
+    **_product("sgl_kernel::dsv3_fused_a_gemm", "output mat_a mat_b",
+               matmuls.product, left="mat_a", right="mat_b"),
+    **_attention("sgl_kernel::fwd", f"{_FLASH_3} attention_chunk", attention),
+    **_memory("sgl_kernel::rmsnorm sgl_kernel::gemma_rmsnorm", "output input weight",
+              streaming.streamed, writes=0),
+    **_memory("sgl_kernel::fused_add_rmsnorm sgl_kernel::gemma_fused_add_rmsnorm",
+              "input residual weight", streaming.streamed, writes=2),
+    **_memory("sgl_kernel::silu_and_mul sgl_kernel::gelu_and_mul sgl_kernel::gelu_tanh_and_mul",
+              "out input", streaming.streamed, writes=0),
+    **_memory("sgl_kernel::sgl_per_token_quant_fp8 sgl_kernel::sgl_per_token_group_quant_8bit",
+              "input output_q output_s", streaming.streamed, writes=0),
+    **_memory("sgl_kernel::moe_sum sgl_kernel::moe_sum_reduce", "input output", streaming.streamed,
+              writes=0),
 }
 # fmt: on
 
-_INDUCTOR_KERNEL = Formula("memory_bound", parameters=(), work_of=streaming.inductor_kernel)
+_INDUCTOR_KERNEL = Formula("memory_bound", (), inductor.fused_kernel, is_compiled=True)
+_INDUCTOR_MATMUL = Formula("products", (), inductor.matmul_template, is_compiled=True)
 _INDUCTOR_PREFIXES = ("triton_poi_", "triton_red_", "triton_per_", "triton_for_")
 
 
 def formula_of(operator: str) -> Formula | None:
-    return _INDUCTOR_KERNEL if operator.startswith(_INDUCTOR_PREFIXES) else OPERATORS.get(operator)
+    if operator.startswith(_INDUCTOR_PREFIXES):
+        return _INDUCTOR_KERNEL
+    return _INDUCTOR_MATMUL if inductor.is_matmul_template(operator) else OPERATORS.get(operator)

@@ -1,7 +1,7 @@
 """Operator calls summed by name and shape, over any number of ranks, as `Launch` records."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -12,6 +12,7 @@ from gpufacts._profiles.launch import UNSPECIFIED, Launch, Profile, l2_bytes_to_
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._trace.operators.counting import Uncounted
 from gpufacts._trace.operators.linking import OperatorCall
+from gpufacts._trace.operators.reuse import reuse_distances
 from gpufacts._trace.reading.events import Timeline, WorkCategory
 
 _FASTER_THAN_DRAM = Uncounted(
@@ -45,8 +46,12 @@ class OperatorTotal:
     kernel_seconds: float = 0.0
     flops: float | None = None
     bytes: float | None = None
-    # The traffic beyond `bytes`, if inputs that look alike are different tensors.
+    # The traffic that it may have beyond `bytes`, as when inputs that look alike are two tensors.
     doubtful_bytes: float = 0.0
+    # Whether some call has no lower bound, so that the two above give only an upper bound together.
+    lacks_lower_bound: bool = False
+    # The least traffic between two uses of a weight or a KV cache that it reads, where known.
+    reuse_distance: float | None = None
     # Its seconds by `Place.location`.
     locations: dict[str, float] = field(default_factory=dict)
 
@@ -62,6 +67,10 @@ class OperatorTotal:
         self.seconds += other.seconds
         self.kernel_seconds += other.kernel_seconds
         self.doubtful_bytes += other.doubtful_bytes
+        self.lacks_lower_bound |= other.lacks_lower_bound
+        if (distance := other.reuse_distance) is not None:
+            ours = self.reuse_distance
+            self.reuse_distance = distance if ours is None else min(ours, distance)
         for location, seconds in other.locations.items():
             self.locations[location] = self.locations.get(location, 0.0) + seconds
         self.uncounted = self.uncounted or other.uncounted
@@ -74,7 +83,7 @@ class OperatorTotal:
     def launch(self, *, marks_steps: bool) -> Launch:
         """Describe its average call to the roofline, which hands this total back as `origin`."""
         cause = self.uncounted.cause if self.uncounted else None
-        moved, accuracy, spread = self._traffic(is_limit=cause == "upper_limit")
+        moved, accuracy, spread = self._traffic()
         reason = self.uncounted.reason if self.uncounted else _MAY_SHARE if spread else None
         if not reason and self.precision == "float":
             reason = _FP32_OR_TF32
@@ -98,9 +107,12 @@ class OperatorTotal:
         )
 
     def l2_bytes_to_hold(self, total_bytes: float) -> float:
-        return l2_bytes_to_hold(total_bytes / self.calls, mostly_reads=self.mostly_reads)
+        # A weight stays in L2 only if all that is read before its next use does too.
+        held = max(total_bytes / self.calls, self.reuse_distance or 0)
+        return l2_bytes_to_hold(held, mostly_reads=self.mostly_reads)
 
-    def _traffic(self, *, is_limit: bool) -> tuple[float | None, Accuracy, float | None]:
+    def _traffic(self) -> tuple[float | None, Accuracy, float | None]:
+        is_limit = self.lacks_lower_bound
         if not (self.bytes and self.doubtful_bytes):
             return self.bytes, "upper_limit" if is_limit else "exact", None
         most = self.bytes + self.doubtful_bytes
@@ -120,7 +132,7 @@ class OperatorTotals:
 
     @classmethod
     def of(
-        cls, timeline: Timeline, calls: Iterable[OperatorCall], named: Gpu | None = None
+        cls, timeline: Timeline, calls: Sequence[OperatorCall], named: Gpu | None = None
     ) -> "OperatorTotals":
         """`named` stands in where the file does not say which GPU it was."""
         totals = cls()
@@ -129,11 +141,17 @@ class OperatorTotals:
         if not timeline.is_nvidia:
             totals.no_roofs_reason, gpu = "the GPU is not NVIDIA's", None
         dram = _Dram(gpu)
-        for call in calls:
-            call.total = totals._add(_as_total(call, dram, gpu))
+        distances = reuse_distances([x.name for x in calls], [x.count.work for x in calls])
+        for index, call in enumerate(calls):
+            row = _as_total(call, dram, gpu)
+            row.reuse_distance = distances.get(index)
+            call.total = totals._add(row)
         for row in totals.rows.values():
-            if not (row.uncounted or row.is_declared) and dram.is_too_slow_for(row):
-                row.uncounted = _FASTER_THAN_DRAM
+            if row.reuse_distance and dram.is_too_slow_for(row):
+                # Its speed shows that its calls share a weight, which the shapes could not.
+                row.reuse_distance = 0
+            if not (row.lacks_lower_bound or row.is_declared) and dram.is_too_slow_for(row):
+                row.uncounted, row.lacks_lower_bound = _FASTER_THAN_DRAM, True
         return totals
 
     def merge(self, other: "OperatorTotals") -> None:
@@ -195,6 +213,8 @@ class _Dram:
 def _as_total(call: OperatorCall, dram: _Dram, gpu: Gpu | None) -> OperatorTotal:
     work, unit, uncounted = call.count
     row = OperatorTotal(name=call.name, category=call.category, uncounted=uncounted, calls=1)
+    if uncounted and uncounted.cause == "upper_limit":
+        row.lacks_lower_bound = not (work and work.least_bytes)
     for activity in call.activities:
         row.seconds += activity.duration
         if activity.kind == "kernel":
@@ -208,6 +228,8 @@ def _as_total(call: OperatorCall, dram: _Dram, gpu: Gpu | None) -> OperatorTotal
         row.mostly_reads = work.mostly_reads
         if work.repeated_bytes:
             row.bytes, row.doubtful_bytes = work.bytes - work.repeated_bytes, work.repeated_bytes
+        elif work.least_bytes:
+            row.bytes, row.doubtful_bytes = work.least_bytes, work.bytes - work.least_bytes
         if work.flops:
             if unit == UNSPECIFIED and _lacks_tf32(gpu):
                 unit = "fp32"
