@@ -30,13 +30,13 @@ def test_parameters_are_where_the_schemas_put_them():
     schemas = {}
     for row in facts("operator_schemas"):
         schemas.setdefault(row["name"], []).append(row["parameters"].split())
-    # PyTorch has dropped these three. vLLM's are in a public trace, and have no schema here.
+    # PyTorch has dropped these three.
     dropped = {
         "aten::_cat",
         *(f"aten::cudnn_convolution_backward_{x}" for x in ("input", "weight")),
     }
     for name, formula in OPERATORS.items():
-        if name not in dropped and not name.startswith("_C::"):
+        if name not in dropped:
             assert any(
                 len(schema) >= len(formula.parameters)
                 and all(ours in ("_", theirs) for ours, theirs in zip(formula.parameters, schema))  # noqa: B905
@@ -202,14 +202,6 @@ def test_adam_passes_the_gradient_twice(judge):
     assert judge(made_up).operators[0].total_bytes == 3 * 2 * N
 
 
-def test_a_compiled_kernel_is_never_near_the_roof(judged):
-    fused = judged("triton_poi_fused_add_mm_0", tensor(N), tensor(N), 7, us=1000)
-    assert fused.category == "memory_bound" and fused.fraction_of_roof is None
-    assert fused.estimate("fraction_of_roof").accuracy == "upper_limit"
-    fast = judged("triton_poi_fused_add_mm_0", tensor(N), tensor(N), 7, us=500)
-    assert fast.estimate("fraction_of_roof") is None and "Near" not in fast.kernel.advice
-
-
 def test_a_long_list_of_tensors_is_bounded_by_its_grid(judged):
     kernel = "multi_tensor_apply_kernel<TensorListMetadata<2>, BinaryOpListAlphaFunctor<float, 2>>"
     too_long = ("TensorList", [], [], "")
@@ -289,3 +281,57 @@ def test_no_arguments_break_a_formula(tmp_path_factory, arguments):
     for operator in result.to_dict()["operators"]:
         assert min(operator["total_flops"] or 0, operator["total_bytes"] or 0) >= 0
         assert (operator["fraction_of_roof"] or 0) <= 1.005
+
+
+_FP8, _F32, _I32, _I64 = "c10::Float8_e4m3fn", "float", "int", "long int"
+_X, _A8, _B8 = tensor(64, 4096), tensor(64, 4096, dtype=_FP8), tensor(4096, 1024, dtype=_FP8)
+_SCALES = tensor(64, 1, dtype=_F32), tensor(1024, 1, dtype=_F32)
+_SCALED_BYTES = 64 * 4096 + 4096 * 1024 + 4 * (64 + 1024) + 2 * 64 * 1024
+_SLOTS, _KEYS, _CACHE = tensor(60, dtype=_I64), tensor(64, 8, 128), tensor(9000, 16, 8, 128)
+_PACKED_4_BITS = _X, None, tensor(256, 2048, dtype=_I32), None, tensor(32, 1024)
+_MARLIN_BYTES = 2 * 64 * 4096 + 4096 * 1024 // 2 + 2 * 32 * 1024 + 2 * 64 * 1024
+_WORKSPACE = tensor(132, dtype=_I32)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "flops", "moved"),
+    [
+        (
+            "_C::cutlass_scaled_mm",
+            (tensor(64, 1024), _A8, _B8, *_SCALES, None),
+            2**29,
+            _SCALED_BYTES,
+        ),
+        ("sgl_kernel::fp8_scaled_mm", (_A8, _B8, *_SCALES, 15, None), 2**29, _SCALED_BYTES),
+        # Versions differ in how many optional tensors come before the workspace.
+        ("_C::marlin_gemm", (*_PACKED_4_BITS, None, None, _WORKSPACE, 1), 2**29, _MARLIN_BYTES),
+        ("_C::marlin_gemm", (*_PACKED_4_BITS, *[None] * 5, _WORKSPACE), 2**29, _MARLIN_BYTES),
+        (
+            "_C::rotary_embedding",
+            (tensor(64, dtype=_I64), _X, tensor(64, 1024), 128, tensor(131072, 64), True),
+            None,
+            2 * 64 * (32 + 8) * 64 * 2 + 64 * 64 * 2 + 64 * 8,
+        ),
+        (
+            "_C_cache_ops::reshape_and_cache_flash",
+            (_KEYS, _KEYS, _CACHE, _CACHE, _SLOTS),
+            None,
+            4 * 60 * 8 * 128 * 2 + 60 * 8,
+        ),
+        ("sgl_kernel::fused_add_rmsnorm", (_X, _X, tensor(4096), 1e-6), None, 2**21 + 8192),
+        ("sgl_kernel::silu_and_mul", (tensor(64, 2048), _X), None, 3 * 64 * 2048 * 2),
+        ("aten::split_with_sizes_copy", (tensor(8, 1000), [600, 400], 1), None, 2 * 16000),
+        ("fsdp::all_gather_copy_in", (None, tensor(8000), [600, 400], 1000, 3), None, 2 * 2000),
+    ],
+)
+def test_the_kernels_of_fsdp_vllm_and_sglang(judged, name, arguments, flops, moved):
+    operator = judged(name, *arguments)
+    assert (operator.total_flops, operator.total_bytes) == (flops, moved)
+
+
+@pytest.mark.parametrize(("types", "size"), [("float, c10::BFloat16", 2), ("char, char", 4)])
+def test_fsdp_pads_and_may_widen_the_gradients_that_it_packs(judged, types, size):
+    gradients = ("TensorList", [[10, 100], [16]], [[100, 1], [1]], "")
+    kernel = f"void at::native::detail::chunk_cat_cuda_kernel<{types}>()"
+    packed = judged("aten::_chunk_cat", gradients, 0, 8, tensor(8, 202, dtype=_F32), kernel=kernel)
+    assert packed.total_bytes == 1016 * size + 8 * 202 * 4

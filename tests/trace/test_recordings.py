@@ -159,7 +159,9 @@ def test_a_decode_step_has_bandwidths(traces):
     # The last layer's 131 MB of weights are read in 50 us. The H100's L2 holds 52 MB.
     head, small = products["1x2048 @ 2048x32000"], products["1x2048 @ 2048x8192"]
     assert (head.bound, head.fraction_of_roof) == ("dram", pytest.approx(2620 / 3352, rel=0.01))
-    assert small.fraction_of_roof is None and small.bandwidth_gbs == pytest.approx(2380, rel=0.01)
+    # This one's 34 MB would fit, but the step reads 617 MB of weights before it returns to them.
+    assert small.bandwidth_gbs == pytest.approx(2380, rel=0.01)
+    assert small.fraction_of_roof == pytest.approx(2380 / 3352, rel=0.01)
 
 
 def test_a_launch_bound_step_needs_no_shapes(traces):

@@ -171,6 +171,8 @@ class Work(NamedTuple):
     mostly_reads: bool = False
     # With `upper_limit`: the lower bound on its bytes, if there is one.
     least_bytes: float = 0
+    # Where the two bounds differ only by buffers that may be updated in place: their sizes.
+    in_place_bytes: tuple[int, ...] = ()
     # Whether a count comes from a step's lengths or other data. Another call with the same shapes
     # may then do other work.
     depends_on_data: bool = False

@@ -20,7 +20,7 @@ from gpufacts._trace.operators.arguments import (
     traffic,
 )
 
-# PyTorch writes kernel_num_gb with six significant digits.
+# kernel_num_gb is a float, which may have been rounded to six digits.
 _ROUNDING = 1e-5
 _PARTLY_TOUCHED = "a compiled kernel may touch only part of an argument"
 _NO_ROLES = "the trace does not say which of its arguments it both reads and writes"
@@ -59,24 +59,22 @@ def fused_kernel(call: Arguments) -> Work:
     whole = [buffer for buffer in buffers if buffer.tensor.elements <= space]
     larger = [buffer for buffer in buffers if buffer.tensor.elements > space]
     least, most = _bytes(whole), _bytes(buffers)
-    has_roles = buffers[0].name is not None
-    if not has_roles:
+    in_place: tuple[int, ...] = ()
+    if buffers[0].name is None:
         # Buffers that are updated in place come first, and each has the size of an output.
-        tensors = (buffer.tensor for buffer in buffers)
-        in_place = takewhile(
-            lambda x: not space or x.elements in outputs or x.elements < 2, tensors
-        )
-        most += sum(tensor.bytes for tensor in in_place)
-    if stated := _stated_bytes(call, whole, larger, space):
-        if stated * (1 + _ROUNDING) < most:
-            most = max(stated, least)
-        if _settles_larger(call, whole, larger, space, stated):
-            least += min(larger[0].tensor.bytes, round(stated - least))
+        first = takewhile(lambda x: not space or x.tensor.elements in outputs | {1}, buffers)
+        in_place = tuple(buffer.tensor.bytes for buffer in first)
+        most += sum(in_place)
+    if stated := _stated_bytes(call, buffers, space, min(outputs, default=0)):
+        least += _read_of_larger(call, whole, larger, space, stated)
+        most = min(most, stated)
     largest = max((buffer.tensor for buffer in buffers), key=lambda tensor: tensor.bytes)
     if most <= least * (1 + _ROUNDING):
         return traffic(largest, least)
     return traffic(largest, most)._replace(
-        least_bytes=least, upper_limit=_PARTLY_TOUCHED if larger else _NO_ROLES
+        least_bytes=least,
+        in_place_bytes=() if larger else in_place,
+        upper_limit=_PARTLY_TOUCHED if larger else _NO_ROLES,
     )
 
 
@@ -88,6 +86,9 @@ def is_matmul_template(kernel: str) -> bool:
 def matmul_template(call: Arguments) -> Work:
     """Count a matmul that max-autotune generated, with whatever was fused after it."""
     buffers = _buffers(call)
+    # A template that uses TMA gets a workspace of bytes for its descriptors, after its output.
+    if buffers[-1].tensor.type.name == "uint8" and len(buffers[-1].tensor.shape) == 1:
+        buffers.pop()
     found = {
         (a.elements * b.shape[-1], frozenset((a.elements, b.elements))): (a, b)
         for a, b in _possible_operands(call, buffers)
@@ -95,7 +96,10 @@ def matmul_template(call: Arguments) -> Work:
     if len(found) != 1:
         raise NotCountedError(_NO_OPERANDS)
     ((a, b),) = found.values()
-    return matmuls.matmul_work(a, b, _bytes(buffers))
+    work = matmuls.matmul_work(a, b, _bytes(buffers))
+    largest = max(a.elements, b.elements, a.elements // a.shape[-1] * b.shape[-1])
+    is_sliced = any(buffer.tensor.elements > largest for buffer in buffers)
+    return work._replace(upper_limit=_PARTLY_TOUCHED if is_sliced else None)
 
 
 def _buffers(call: Arguments) -> list[_Buffer]:
@@ -142,30 +146,30 @@ def _iteration_space(call: Arguments, buffers: Sequence[_Buffer]) -> tuple[int, 
     return prod(lengths[-loops:]), set(accumulate(lengths[-loops:], mul))
 
 
-def _stated_bytes(
-    call: Arguments, whole: Sequence[_Buffer], larger: Sequence[_Buffer], space: int
-) -> float | None:
+def _stated_bytes(call: Arguments, buffers: Sequence[_Buffer], space: int, rows: int) -> int | None:
     """Give kernel_num_gb in bytes, which is an upper bound, if it is about this call.
 
     Inductor counts a larger buffer as one iteration space for each index expression, and may count
     any buffer twice. With dynamic shapes it states the sizes that the kernel was compiled at.
     """
-    stated = call.context.kernel_bytes
-    least = sum(buffer.tensor.bytes for buffer in whole)
-    least += sum(space * buffer.tensor.type.bytes for buffer in larger)
-    return stated if space and stated and stated * (1 + _ROUNDING) >= least else None
+    if not (space and rows and (stated := call.context.kernel_bytes)):
+        return None
+    once = sum(min(x.tensor.bytes, space * x.tensor.type.bytes) for x in buffers)
+    # Whatever it counts again is a whole number of bytes for each step of the outer loop.
+    nearest = once + max(round((stated - once) / rows), 0) * rows
+    return nearest if abs(stated - nearest) <= _ROUNDING * stated else None
 
 
-def _settles_larger(
-    call: Arguments, whole: Sequence[_Buffer], larger: Sequence[_Buffer], space: int, stated: float
-) -> bool:
-    """Check whether kernel_num_gb tells how much of the one larger buffer the kernel reads.
+def _read_of_larger(
+    call: Arguments, whole: Sequence[_Buffer], larger: Sequence[_Buffer], space: int, stated: int
+) -> int:
+    """Give the bytes read from the one larger buffer if kernel_num_gb settles them, or else 0.
 
     It is too high for a slice that is broadcast, as a table of rotary angles is over heads. So
     that buffer must be the only input that can fill the iteration space.
     """
     if len(larger) != 1 or larger[0].is_written or _BROADCASTS.search(call.context.name):
-        return False
+        return 0
     filling = [buffer for buffer in whole if buffer.tensor.elements == space]
     if larger[0].name is None:
         # Outputs come last, and a pointwise kernel has one.
@@ -174,10 +178,10 @@ def _settles_larger(
         has_other_input = any(not x.is_written or x.passes > 1 for x in filling)
     table = larger[0].tensor
     # One index expression reads one iteration space. More may overlap, unless they cover it.
-    return not has_other_input and any(
-        abs(stated - _bytes(whole) - read) <= _ROUNDING * stated
-        for read in (space * table.type.bytes, table.bytes)
-    )
+    for read in (space * table.type.bytes, table.bytes):
+        if abs(stated - _bytes(whole) - read) <= _ROUNDING * stated and not has_other_input:
+            return read
+    return 0
 
 
 def _possible_operands(
@@ -197,7 +201,7 @@ def _possible_operands(
         pairs = [(tensors[names.index("arg_A")], tensors[names.index("arg_B")])]
     else:
         return
-    outputs = tensors[-1].elements
+    outputs = next((x for x in buffers if x.is_written), buffers[-1]).tensor.elements
     for a, b in pairs:
         if a.type != b.type:
             continue

@@ -19,7 +19,7 @@ _LONGEST_RUN = 6
 # A transformer's layer has weights of at least this many shapes.
 _FEWEST_SHAPES = 3
 # A call that moves this many times a weight's bytes is doing more than producing that weight.
-_UNRELATED = 8
+_UNRELATED = 4
 _DEQUANTIZES = re.compile("dequant", re.IGNORECASE)
 
 
@@ -27,7 +27,7 @@ def reuse_distances(names: Sequence[str], works: Sequence[Work | None]) -> dict[
     """Give the least traffic since the last use of the weight or the KV cache that each call reads.
 
     The calls are in the order that they ran, and the result is by their index. A weight's first
-    use is left out if nothing is known of it.
+    use is left out, unless it is part of a forward pass.
     """
     reads = [(index, work.weight) for index, work in enumerate(works) if work and work.weight]
     has_attention = any("attention" in name or "attn" in name for name in names)
@@ -35,11 +35,10 @@ def reuse_distances(names: Sequence[str], works: Sequence[Work | None]) -> dict[
     distances = dict(_kv_distances(works, pass_bytes))
     if not reads:
         return distances
-    uses = Counter(weight for _, weight in reads)
     last_use: dict[Weight, int] = {}
     # The last call that streamed a tensor of each size, and so may have written such a weight.
     last_streamed: dict[int, tuple[int, float]] = {}
-    largest = _LargestSince()
+    largest_call, largest_weight = _LargestSince(), _LargestSince()
     for index, work in enumerate(works):
         if not work:
             continue
@@ -47,16 +46,20 @@ def reuse_distances(names: Sequence[str], works: Sequence[Work | None]) -> dict[
             written, moved = last_streamed.get(weight.elements, (-1, 0))
             is_fresh = moved >= weight.bytes and (index - written < pass_calls or not pass_calls)
             since = max(last_use.get(weight, -1), written if is_fresh else -1)
-            distance = largest.since(since)
             if index and _DEQUANTIZES.search(names[index - 1]):
                 distances[index] = 0
             elif index in in_pass and not is_fresh:
                 distances[index] = pass_bytes
-            elif since >= 0 or uses[weight] == 1:
-                distances[index] = distance if distance >= _UNRELATED * weight.bytes else 0
+            elif since >= 0:
+                between = largest_call.since(since)
+                distances[index] = max(
+                    between if between >= _UNRELATED * weight.bytes else 0,
+                    weight.bytes + largest_weight.since(since),
+                )
             last_use[weight] = index
+            largest_weight.add(index, weight.bytes)
         moved = work.sure_bytes
-        largest.add(index, moved)
+        largest_call.add(index, moved)
         for elements in work.streamed_elements:
             last_streamed[elements] = index, moved
     return distances

@@ -10,6 +10,7 @@ from gpufacts._core.estimate import Accuracy
 from gpufacts._core.gpu import Gpu
 from gpufacts._profiles.launch import UNSPECIFIED, Launch, Profile, l2_bytes_to_hold, most_l2_bytes
 from gpufacts._roofline.kernel import RooflineKernel
+from gpufacts._trace.operators.arguments import Work
 from gpufacts._trace.operators.counting import Uncounted
 from gpufacts._trace.operators.linking import OperatorCall
 from gpufacts._trace.operators.reuse import reuse_distances
@@ -204,6 +205,16 @@ class _Dram:
         """
         return seconds > 0 and moved - 2 * self._l2_bytes > self._bytes_per_s * seconds
 
+    def narrowed(self, work: Work, seconds: float) -> Work:
+        """Leave out each buffer that the call had no time to both read and write."""
+        least = work.least_bytes
+        more = sum(
+            size for size in work.in_place_bytes if not self.rules_out(least + size, seconds)
+        )
+        if not more:
+            return work._replace(bytes=least, least_bytes=0, upper_limit=None)
+        return work._replace(bytes=min(work.bytes, least + more))
+
     def is_too_slow_for(self, row: OperatorTotal) -> bool:
         if not row.bytes or row.l2_bytes_to_hold(row.bytes) < self._l2_bytes:
             return False
@@ -212,6 +223,9 @@ class _Dram:
 
 def _as_total(call: OperatorCall, dram: _Dram, gpu: Gpu | None) -> OperatorTotal:
     work, unit, uncounted = call.count
+    if work and work.in_place_bytes and work.least_bytes:
+        work = dram.narrowed(work, call.duration)
+        uncounted = uncounted if work.upper_limit else None
     row = OperatorTotal(name=call.name, category=call.category, uncounted=uncounted, calls=1)
     if uncounted and uncounted.cause == "upper_limit":
         row.lacks_lower_bound = not (work and work.least_bytes)
