@@ -34,6 +34,13 @@ def test_a_step_reads_all_its_weights_before_it_returns_to_one(judge):
     assert list(shares(result).values()) == pytest.approx([0.6] * 5, abs=0.01)
 
 
+def test_one_step_is_enough_if_it_has_attention(judge):
+    made_up = MadeUpTrace()
+    for _ in range(24):
+        gemvs(made_up, LAYER).operator("mine::forward", kernel="flash_fwd_kernel")
+    assert shares(judge(gemvs(made_up, [HEAD])))["896x4864"] == pytest.approx(0.6, abs=0.01)
+
+
 @pytest.mark.parametrize(
     "weights",
     [
@@ -65,6 +72,18 @@ def test_a_weight_that_was_just_written_is_in_l2(judge, producer):
         made_up.operator(producer, tensor(n, k), tensor(n, k, dtype="float"))
         gemvs(made_up, [(k, n)])
     assert shares(judge(made_up))["896x4864"] is None
+
+
+def test_an_operand_that_a_matmul_just_wrote_is_in_l2(judge):
+    made_up = MadeUpTrace()
+    for _ in range(3):
+        gemvs(made_up.product(4096, 65536, 4096, us=4000), [WEIGHT])
+    assert shares(judge(made_up))["4096x4096"] is None
+
+
+def test_two_weights_in_turn_push_each_other_out(judge):
+    found = shares(judge(gemvs(MadeUpTrace(), [WEIGHT, HEAD] * 3)))
+    assert found["4096x4096"] == pytest.approx(0.6, abs=0.01)
 
 
 def test_weights_that_outrun_dram_were_in_l2_after_all(judge):

@@ -48,7 +48,7 @@ def product(call: Arguments, left: str, right: str, *, sums_batches: bool = Fals
 
 def matmul_work(a: TensorShape, b: TensorShape, moved: float) -> Work:
     # A weight is the matrix on the right, or the one that multiplies a vector.
-    matrix = a if b.shape[1:] in ((), (1,)) else b
+    matrix = a if len(b.shape) == 1 else b
     return Work(
         shape=f"{a} @ {b}",
         precision=_precision(a),

@@ -5,6 +5,7 @@ others before it returns to that one. A benchmark that loops over one weight doe
 A trace has no addresses, so only the order and the shapes of the calls can tell the two apart.
 """
 
+import math
 import re
 from bisect import bisect_right
 from collections import Counter
@@ -12,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
 from gpufacts._trace.operators.arguments import Weight, Work
+from gpufacts._trace.operators.linking import OperatorCall
 
 # The query, key, value and output projections can share a shape, and a decoder with cross
 # attention adds two. A longer run of one shape may be a loop over one weight.
@@ -23,14 +25,15 @@ _UNRELATED = 4
 _DEQUANTIZES = re.compile("dequant", re.IGNORECASE)
 
 
-def reuse_distances(names: Sequence[str], works: Sequence[Work | None]) -> dict[int, float]:
+def reuse_distances(calls: Sequence[OperatorCall]) -> dict[int, float]:
     """Give the least traffic since the last use of the weight or the KV cache that each call reads.
 
     The calls are in the order that they ran, and the result is by their index. A weight's first
     use is left out, unless it is part of a forward pass.
     """
+    works = [call.count.work for call in calls]
     reads = [(index, work.weight) for index, work in enumerate(works) if work and work.weight]
-    has_attention = any("attention" in name or "attn" in name for name in names)
+    has_attention = any(call.category == "attention" for call in calls)
     in_pass, pass_bytes, pass_calls = _forward_pass(reads, has_attention=has_attention)
     distances = dict(_kv_distances(works, pass_bytes))
     if not reads:
@@ -38,31 +41,34 @@ def reuse_distances(names: Sequence[str], works: Sequence[Work | None]) -> dict[
     last_use: dict[Weight, int] = {}
     # The last call that streamed a tensor of each size, and so may have written such a weight.
     last_streamed: dict[int, tuple[int, float]] = {}
-    largest_call, largest_weight = _LargestSince(), _LargestSince()
+    largest_other, largest_weight = _LargestSince(), _LargestSince()
     for index, work in enumerate(works):
-        if not work:
+        if not (work and (weight := work.weight)):
+            largest_other.add(index, work.bytes if work else math.inf)
+            if work:
+                last_streamed |= dict.fromkeys(work.streamed_elements, (index, work.bytes))
             continue
-        if weight := work.weight:
-            written, moved = last_streamed.get(weight.elements, (-1, 0))
-            is_fresh = moved >= weight.bytes and (index - written < pass_calls or not pass_calls)
-            since = max(last_use.get(weight, -1), written if is_fresh else -1)
-            if index and _DEQUANTIZES.search(names[index - 1]):
-                distances[index] = 0
-            elif index in in_pass and not is_fresh:
-                distances[index] = pass_bytes
-            elif since >= 0:
-                between = largest_call.since(since)
-                distances[index] = max(
-                    between if between >= _UNRELATED * weight.bytes else 0,
-                    weight.bytes + largest_weight.since(since),
-                )
-            last_use[weight] = index
-            largest_weight.add(index, weight.bytes)
-        moved = work.sure_bytes
-        largest_call.add(index, moved)
-        for elements in work.streamed_elements:
-            last_streamed[elements] = index, moved
+        written, moved = last_streamed.get(weight.elements, (-1, 0))
+        is_fresh = moved >= weight.bytes and index - written <= max(pass_calls, 1)
+        if is_fresh or (index and _DEQUANTIZES.search(calls[index - 1].name)):
+            distances[index] = 0
+        elif index in in_pass:
+            distances[index] = pass_bytes
+        elif (used := last_use.get(weight)) is not None:
+            # Outside a forward pass, any call that is large enough may have written the operand.
+            is_untouched = largest_other.since(used) < weight.bytes
+            rotated = weight.bytes + largest_weight.since(used) if is_untouched else 0
+            distances[index] = max(rotated, _flushed_bytes(calls[index - 1], weight))
+        last_use[weight] = index
+        largest_weight.add(index, weight.bytes)
     return distances
+
+
+def _flushed_bytes(call: OperatorCall, weight: Weight) -> float:
+    """The bytes of a call that only streams other data through L2, as a benchmark's flush does."""
+    work = call.count.work
+    moved = work.sure_bytes if work and call.category == "memory_bound" else 0
+    return moved if moved >= _UNRELATED * weight.bytes else 0
 
 
 def _forward_pass(

@@ -142,7 +142,7 @@ class OperatorTotals:
         if not timeline.is_nvidia:
             totals.no_roofs_reason, gpu = "the GPU is not NVIDIA's", None
         dram = _Dram(gpu)
-        distances = reuse_distances([x.name for x in calls], [x.count.work for x in calls])
+        distances = reuse_distances(calls)
         for index, call in enumerate(calls):
             row = _as_total(call, dram, gpu)
             row.reuse_distance = distances.get(index)
