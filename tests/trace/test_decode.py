@@ -74,6 +74,12 @@ def test_a_weight_that_was_just_written_is_in_l2(judge, producer):
     assert shares(judge(made_up))["896x4864"] is None
 
 
+def test_a_prompt_with_the_size_of_a_weight_is_not_that_weight(judge):
+    made_up = MadeUpTrace().operator("aten::relu", tensor(896, 896))
+    result = judge(gemvs(made_up, (LAYER * 24 + [HEAD]) * 2))
+    assert shares(result)["896x896"] == pytest.approx(0.6, abs=0.01)
+
+
 def test_an_operand_that_a_matmul_just_wrote_is_in_l2(judge):
     made_up = MadeUpTrace()
     for _ in range(3):

@@ -180,7 +180,7 @@ class Work(NamedTuple):
     weight: Weight | None = None
     # The lengths of the serving step, if it reads a paged KV cache.
     batch: BatchLengths | None = None
-    # For a memory-bound call, the number of elements in each of its arguments.
+    # The number of elements in each argument of a memory-bound call, or in a matmul's activations.
     streamed_elements: frozenset[int] = frozenset()
 
     @property

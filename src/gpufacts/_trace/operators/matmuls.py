@@ -56,6 +56,7 @@ def matmul_work(a: TensorShape, b: TensorShape, moved: float) -> Work:
         bytes=moved,
         mostly_reads=max(a.bytes, b.bytes) >= MOSTLY_READ * moved,
         weight=_weight(matrix, moved) if prod(matrix.unexpanded().shape[:-2]) == 1 else None,
+        streamed_elements=frozenset([a.elements]),
     )
 
 

@@ -6,7 +6,6 @@ A trace has no addresses, so only the order and the shapes of the calls can tell
 """
 
 import math
-import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,7 +21,8 @@ _LONGEST_RUN = 6
 _FEWEST_SHAPES = 3
 # A call that moves this many times a weight's bytes is doing more than producing that weight.
 _UNRELATED = 4
-_DEQUANTIZES = re.compile("dequant", re.IGNORECASE)
+# A model may cast or gather a whole layer's weights before it uses the first.
+_WEIGHTS_IN_A_LAYER = 7
 
 
 def reuse_distances(calls: Sequence[OperatorCall]) -> dict[int, float]:
@@ -34,23 +34,16 @@ def reuse_distances(calls: Sequence[OperatorCall]) -> dict[int, float]:
     works = [call.count.work for call in calls]
     reads = [(index, work.weight) for index, work in enumerate(works) if work and work.weight]
     has_attention = any(call.category == "attention" for call in calls)
-    in_pass, pass_bytes, pass_calls = _forward_pass(reads, has_attention=has_attention)
+    in_pass, pass_bytes = _forward_pass(reads, has_attention=has_attention)
     distances = dict(_kv_distances(works, pass_bytes))
-    if not reads:
-        return distances
+    produced = _produced(calls, reads)
     last_use: dict[Weight, int] = {}
-    # The last call that streamed a tensor of each size, and so may have written such a weight.
-    last_streamed: dict[int, tuple[int, float]] = {}
     largest_other, largest_weight = _LargestSince(), _LargestSince()
-    for index, work in enumerate(works):
-        if not (work and (weight := work.weight)):
-            largest_other.add(index, work.bytes if work else math.inf)
-            if work:
-                last_streamed |= dict.fromkeys(work.streamed_elements, (index, work.bytes))
-            continue
-        written, moved = last_streamed.get(weight.elements, (-1, 0))
-        is_fresh = moved >= weight.bytes and index - written <= max(pass_calls, 1)
-        if is_fresh or (index and _DEQUANTIZES.search(calls[index - 1].name)):
+    previous = -1
+    for index, weight in reads:
+        between = (work.bytes if work else math.inf for work in works[previous + 1 : index])
+        largest_other.add(index, max(between, default=0))
+        if weight in produced:
             distances[index] = 0
         elif index in in_pass:
             distances[index] = pass_bytes
@@ -59,9 +52,31 @@ def reuse_distances(calls: Sequence[OperatorCall]) -> dict[int, float]:
             is_untouched = largest_other.since(used) < weight.bytes
             rotated = weight.bytes + largest_weight.since(used) if is_untouched else 0
             distances[index] = max(rotated, _flushed_bytes(calls[index - 1], weight))
-        last_use[weight] = index
+        last_use[weight] = previous = index
         largest_weight.add(index, weight.bytes)
     return distances
+
+
+def _produced(calls: Sequence[OperatorCall], reads: Sequence[tuple[int, Weight]]) -> set[Weight]:
+    """Find the operands that are usually made just before they are used, as by a cast.
+
+    Once is not enough, because a prompt's activations can have the size of a weight.
+    """
+    sizes = {weight.elements for _, weight in reads}
+    # For each size, the last call that streamed it: the next read's position, and its bytes.
+    streamed: dict[int, tuple[int, float]] = {}
+    votes: Counter[Weight] = Counter()
+    previous = -1
+    for position, (index, weight) in enumerate(reads):
+        for call in calls[previous + 1 : index]:
+            if (work := call.count.work) and not sizes.isdisjoint(work.streamed_elements):
+                streamed |= dict.fromkeys(work.streamed_elements, (position, work.bytes))
+        when, moved = streamed.get(weight.elements, (0, 0))
+        is_fresh = moved >= weight.bytes and position - when < _WEIGHTS_IN_A_LAYER
+        is_dequantized = index > 0 and "dequant" in calls[index - 1].name.lower()
+        votes[weight] += 1 if is_fresh or is_dequantized else -1
+        previous = index
+    return {weight for weight, vote in votes.items() if vote > 0}
 
 
 def _flushed_bytes(call: OperatorCall, weight: Weight) -> float:
@@ -73,14 +88,14 @@ def _flushed_bytes(call: OperatorCall, weight: Weight) -> float:
 
 def _forward_pass(
     reads: Sequence[tuple[int, Weight]], *, has_attention: bool
-) -> tuple[set[int], float, int]:
+) -> tuple[set[int], float]:
     """Find a model's forward pass, which reads each of its weights once.
 
     A pass ends at the rarest weight, which is the LM head of a language model. Without one it
     comes out as a single layer, which is too little and so safe.
 
     Returns:
-        The indices of the calls that read its weights, its weights' bytes, and its length in calls.
+        The indices of the calls that read its weights, and those weights' bytes.
     """
     indices: list[int] = []
     weights: list[Weight] = []
@@ -94,23 +109,17 @@ def _forward_pass(
             weights += [weight] * len(run)
     uses = Counter(weights)
     if len(uses) < _FEWEST_SHAPES:
-        return set(), 0, 0
+        return set(), 0
     last = min(uses, key=lambda weight: (uses[weight], -weight.bytes))
     ends = [position + 1 for position, weight in enumerate(weights) if weight == last]
-    passes = {(start, end): tuple(weights[start:end]) for start, end in pairwise([0, *ends])}
-    repeats = Counter(passes.values())
+    repeats = Counter(tuple(weights[start:end]) for start, end in pairwise([0, *ends]))
     usual = max(repeats, key=lambda each: (repeats[each], len(each)))
     # A sweep over shapes never repeats. Nor does a trace of one step, or of one and a part.
-    is_model = repeats[usual] > 1 or (has_attention and len(passes) <= 2)
+    is_model = repeats[usual] > 1 or (has_attention and len(ends) <= 2)
     if not is_model or len(known := set(usual)) < _FEWEST_SHAPES:
-        return set(), 0, 0
-    calls = min(
-        indices[end - 1] - indices[start] + 1
-        for (start, end), each in passes.items()
-        if each == usual
-    )
+        return set(), 0
     in_pass = {index for index, weight in zip(indices, weights, strict=True) if weight in known}
-    return in_pass, sum(weight.bytes for weight in usual), calls
+    return in_pass, sum(weight.bytes for weight in usual)
 
 
 def _kv_distances(works: Sequence[Work | None], weights: float) -> Iterator[tuple[int, float]]:
