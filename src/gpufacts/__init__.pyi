@@ -63,6 +63,7 @@ from gpufacts._targets.api import targets as targets
 from gpufacts._targets.result import Targets as Targets
 from gpufacts._trace.annotate import annotate as annotate
 from gpufacts._trace.api import trace as trace
+from gpufacts._trace.recorder.api import record as record
 from gpufacts._trace.records import TraceOperator as TraceOperator
 from gpufacts._trace.records import TraceRank as TraceRank
 from gpufacts._trace.result import Trace as Trace

@@ -4,11 +4,11 @@ import json
 import shutil
 
 import pytest
+from support.pytorch import torch
 from support.traces import GEMM, H100
 
 import gpufacts
 
-torch = pytest.importorskip("torch")
 aten = torch.ops.aten
 
 
