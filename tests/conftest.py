@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,8 @@ ROOT = Path(__file__).parent.parent
 pytest_plugins = ["support.browser"]
 # Click before 8.2 mixes the two streams unless it is told not to.
 _SEPARATE_STDERR = {"mix_stderr": False} if hasattr(CliRunner(), "mix_stderr") else {}
+_SKIP_REASONS_SHOWN = 6
+_THIRD_PARTY = "needs another project's file; `make third-party` gets the public ones"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,6 +36,27 @@ def pytest_collection_modifyitems(config, items):
     others = [item for item in items if bool(item.get_closest_marker("gpu")) != on_gpu]
     config.hook.pytest_deselected(items=others)
     items[:] = [item for item in items if bool(item.get_closest_marker("gpu")) == on_gpu]
+
+
+def pytest_runtest_logreport(report):
+    """A crash in the driver ends the run with no summary, so show a GPU test's failure now."""
+    if report.failed and "gpu" in report.keywords:
+        print(f"\n{report.longreprtext}")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Count the skipped tests by reason, in a few lines. `pytest -rs` lists every one."""
+    reasons = Counter(
+        _THIRD_PARTY
+        if _THIRD_PARTY in (reason := report.longrepr[2])
+        else reason.removeprefix("Skipped: ")
+        for report in terminalreporter.stats.get("skipped", ())
+    )
+    shown = reasons.most_common(_SKIP_REASONS_SHOWN)
+    if others := reasons.total() - sum(count for _, count in shown):
+        shown.append(("other reasons, which `pytest -rs` lists", others))
+    for reason, count in shown:
+        terminalreporter.write_line(f"{count:5} skipped: {reason}")
 
 
 @pytest.fixture(scope="session")
@@ -55,7 +79,7 @@ def third_party():
         for folder in (ROOT / "tests" / "third_party" / "files", ROOT.parent / "shared"):
             if (folder / name).exists():
                 return folder / name
-        pytest.skip(f"needs {name}; `make third-party` downloads those that are public")
+        pytest.skip(f"{_THIRD_PARTY}: {name}")
 
     return find
 

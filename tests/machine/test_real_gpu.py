@@ -61,10 +61,10 @@ def python_says(code, **env):
 
 
 def test_a_snapshot_gives_the_same_machine(machine, recordings_out):
-    assert machine.problems == ()
     raw = json.loads(scrubbed(json.dumps(snapshot_json(machine)["raw"]), machine))
     recorded = interpret(raw | {"hostname": "recorded"})
     path = gpufacts.save_snapshot(recorded, recordings_out / "snapshot.json")
+    assert machine.problems == ()
     assert gpufacts.load_machine(path) == recorded
     assert [gpu.attributes for gpu in recorded.gpus] == [gpu.attributes for gpu in machine.gpus]
 

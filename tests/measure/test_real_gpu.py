@@ -44,11 +44,11 @@ def measured(cli_process, *args, record=None):
             text = text.replace(real, made_up)
             text = text.replace(real.replace("-", ""), made_up.replace("-", ""))
         record.write_text(text + "\n")
-    found = document["gpus"][0]["measurements"]
-    assert not [
-        (key, one["reason"]) for key, one in found.items() if one["verdict"] in FAILING_VERDICTS
-    ]
-    return found
+    return document["gpus"][0]["measurements"]
+
+
+def failures(found):
+    return {key: one["reason"] for key, one in found.items() if one["verdict"] in FAILING_VERDICTS}
 
 
 def free_mib():
@@ -60,6 +60,7 @@ def test_a_run_is_healthy_and_repeats_within_two_percent(cli_process, recordings
     first = measured(cli_process, record=recordings_out / "measure.json")
     again = ("--sweep", "--sustain", 15)
     second = measured(cli_process, *again, record=recordings_out / "measure-curves.json")
+    assert failures(first) == failures(second) == {}
     own = [one.key for one in KERNEL_TESTS if first[one.key]["value"]]
     assert {key: second[key]["value"] for key in own} == pytest.approx(
         {key: first[key]["value"] for key in own}, rel=0.02
@@ -95,7 +96,7 @@ def test_little_free_memory_skips_and_fails_nothing(cli_process):
     with subprocess.Popen([sys.executable, "-c", HOLD_MEMORY], **pipes) as holder:
         holder.stdout.readline()
         found = measured(cli_process, "--quick")
-    assert found["fp32"]["verdict"] == "healthy"
+    assert found["fp32"]["verdict"] == "healthy" and not failures(found)
 
 
 def test_another_process_makes_it_inconclusive(cli_process, recordings_out):
@@ -106,7 +107,7 @@ def test_another_process_makes_it_inconclusive(cli_process, recordings_out):
             found = measured(cli_process, "--quick", record=recordings_out / "measure-shared.json")
         finally:
             other.send_signal(signal.SIGINT)
-    assert found["fp32"]["verdict"] == "inconclusive"
+    assert found["fp32"]["verdict"] == "inconclusive" and not failures(found)
     assert "another process" in found["fp32"]["reason"]
 
 

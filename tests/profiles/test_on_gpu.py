@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -87,33 +88,80 @@ def test_library_gemms(need, record, ampere_or_later):
     )
 
 
-def test_one_training_step_beside_the_roofline_set(need, recordings_out, tmp_path, ampere_or_later):
-    """Every way to collect gives the same tensor work. The times are recorded, not judged."""
-    need(importlib.util.find_spec("torch"), "PyTorch")
-    step, seconds, work, limits = [sys.executable, HERE / "training_step.py"], {}, {}, {}
-    ways = {"default": {}, "two runs": {"two_runs": True}, "bf16": {"precision": "bf16"}}
-    for name, options in ways.items():
-        start, shown = time.perf_counter(), []
-        run = gpufacts.profile(
-            step, nvtx_range="step", export=tmp_path / name, progress=shown.append, **options
-        )
-        seconds[name] = time.perf_counter() - start
-        assert any("Profiling launch" in line for line in shown)
+class TestSpeed:
+    """One training step, collected in each way. The times are recorded, and not judged."""
+
+    STEP = (sys.executable, HERE / "training_step.py")
+    PEER = "ncu --set roofline"
+
+    @pytest.fixture
+    def timed(self, need, recordings_out, ampere_or_later):
+        """Each time is saved at once, beside those of earlier runs, with its gain over ncu's."""
+        need(importlib.util.find_spec("torch"), "PyTorch")
+        path = recordings_out / "profile-seconds.json"
+
+        @contextmanager
+        def clock(name):
+            start = time.perf_counter()
+            yield
+            seconds = json.loads(path.read_text())["seconds"] if path.exists() else {}
+            seconds[name] = time.perf_counter() - start
+            gains = {
+                way: seconds[self.PEER] / s for way, s in seconds.items() if self.PEER in seconds
+            }
+            path.write_text(json.dumps({"seconds": seconds, "speedup": gains}, indent=1) + "\n")
+
+        return clock
+
+    def test_the_program_alone(self, timed):
+        """This also loads PyTorch from disk, which no later time should include."""
+        with timed("no profiler"):
+            assert subprocess.run(self.STEP).returncode == 0
+
+    def test_the_roofline_set(self, timed, tmp_path, work):
+        options = ["--set", "roofline", "--clock-control", "none", "--profile-from-start", "off"]
+        with timed(self.PEER):
+            peer = subprocess.check_output(
+                [find_ncu(), *options, "--csv", "--page", "raw", *self.STEP]
+            )
+        (tmp_path / "peer").write_bytes(peer)
+        work["launches"] = len(read_profile([tmp_path / "peer"]).launches)
+        assert work["launches"]
+
+    @pytest.mark.parametrize(
+        ("name", "options"),
+        [
+            ("--precision bf16", {"precision": "bf16"}),
+            ("--two-runs", {"two_runs": True}),
+            ("default", {}),
+        ],
+        ids=["precision", "two_runs", "default"],
+    )
+    def test_every_way_gives_the_same_tensor_work(self, timed, tmp_path, work, name, options):
+        shown = []
+        with timed(name):
+            run = gpufacts.profile(
+                self.STEP,
+                nvtx_range="step",
+                export=tmp_path / "a.csv",
+                progress=shown.append,
+                **options,
+            )
         launches = read_profile([run.export]).launches
-        limits[name] = sum(one.flops_accuracy == "lower_limit" for one in launches)
-        work[name] = len(launches), sum(one.flops["tensor_bf16"] for one in launches)
-    # With a precision, a kernel is exact only where its work explains the tensor pipe's cycles.
-    assert limits["default"] == limits["two runs"] == 0
-    assert work["default"] == work["two runs"] == work["bf16"]
-    start = time.perf_counter()
-    options = ["--set", "roofline", "--clock-control", "none", "--profile-from-start", "off"]
-    peer = subprocess.check_output([find_ncu(), *options, "--csv", "--page", "raw", *step])
-    seconds["ncu --set roofline"] = time.perf_counter() - start
-    record = {"seconds": seconds, "launches with lower limits": limits}
-    (recordings_out / "profile-seconds.json").write_text(json.dumps(record, indent=1))
-    (tmp_path / "peer").write_bytes(peer)
-    # The range must hold the backward pass too, which another thread launches.
-    assert len(read_profile([tmp_path / "peer"]).launches) == work["default"][0]
+        # The range must hold the backward pass too, which another thread launches.
+        assert len(launches) == work.setdefault("launches", len(launches))
+        flops = sum(one.flops["tensor_bf16"] for one in launches)
+        assert flops == work.setdefault("flops", flops)
+        # With a precision, a kernel is exact only where its work explains the tensor pipe's cycles.
+        if "precision" not in options:
+            assert all(one.flops_accuracy != "lower_limit" for one in launches)
+        assert any("Profiling launch" in line for line in shown)
+
+
+@pytest.fixture(scope="module")
+def work():
+    """What the first way to collect found, for the others to agree with."""
+    return {}
 
 
 def test_filters(build, cli_process, tmp_path, ampere_or_later):

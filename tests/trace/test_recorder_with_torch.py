@@ -9,7 +9,7 @@ import sys
 import time
 import warnings
 import weakref
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +17,6 @@ from support.pytorch import torch
 from support.traces import GEMM, H100
 
 import gpufacts
-from gpufacts._trace.recorder.pytorch import StepClock
 
 X = torch.ones(64, 64)
 
@@ -236,13 +235,14 @@ def test_a_profiler_inside_one_step_keeps_its_trace(tmp_path):
         train(range(20), tmp_path, step)
 
 
-def test_on_a_gpu_steps_are_timed_by_events_on_the_busiest_device():
-    streams, times_ms = [], iter([0, 40, 90])
+def test_a_gpu_is_timed_by_events_and_only_the_jobs_own_is_touched(tmp_path, monkeypatch):
+    """With a stand-in for torch.cuda, whose current device is 0 while the job works on 2."""
+    touched, times_ms = [], iter([0, 40, 90, 150, 220, 300])
 
     class Event:
         def __init__(self, enable_timing):
             self.ms = enable_timing and next(times_ms)
-            self.record, self.synchronize = streams.append, lambda: streams.append("wait")
+            self.record, self.synchronize = touched.append, lambda: touched.append("wait")
 
         def elapsed_time(self, end):
             return end.ms - self.ms
@@ -253,13 +253,17 @@ def test_on_a_gpu_steps_are_timed_by_events_on_the_busiest_device():
         device_count=lambda: 4,
         memory_reserved=[0, 0, 2**30, 0].__getitem__,
         current_stream="stream of {}".format,
+        synchronize=lambda gpu: touched.append(f"synchronize {gpu}"),
+        device=lambda gpu: nullcontext(touched.append(f"switch to {gpu}")),
         Event=Event,
     )
-    clock = StepClock(SimpleNamespace(cuda=cuda))
-    clock.end_step()
-    clock.end_step()
-    assert clock.steps_s() == (0.04, 0.05)
-    assert streams == ["stream of 2"] * 3 + ["wait"]
+    standin = SimpleNamespace(cuda=cuda, profiler=torch.profiler, autograd=torch.autograd)
+    monkeypatch.setattr("gpufacts._trace.recorder.pytorch.imported", lambda: standin)
+    with warns("holds no GPU kernel"):
+        train(range(14), tmp_path)
+    facts = read(tmp_path / "rank0.json.gz")["gpufacts"]
+    assert facts["untraced_steps_s"] == [0.04, 0.05, 0.06, 0.07, 0.08]
+    assert touched == ["stream of 2"] * 6 + ["wait", "synchronize 2", "switch to 2"]
 
 
 def python(code, *arguments, **env):

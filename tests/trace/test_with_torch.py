@@ -1,6 +1,7 @@
 """Against PyTorch itself, where it is installed. All but the last test run on the CPU."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -158,7 +159,8 @@ def test_a_live_profile_on_a_gpu(need, recordings_out):
     with torch.profiler.profile(record_shapes=True) as profile:
         step()
     result = gpufacts.trace(profile)
-    if result.notes:
+    # Where PyTorch exports only once, the result names the copy that was kept.
+    if os.path.isfile(result.ranks[0].file):
         shutil.copyfile(result.ranks[0].file, recordings_out / "annotated.json")
     else:
         profile.export_chrome_trace(str(recordings_out / "annotated.json"))

@@ -68,6 +68,9 @@ def _run_folder(folder: Path, run: int) -> Path:
 
 
 def _holds_a_trace(folder: Path) -> bool:
+    # Thousands of ranks ask at once, so the usual case must not open every file.
+    if any(folder.glob("rank*.json.gz")):
+        return True
     with suppress(InputError):
         return folder.is_dir() and bool(trace_files([folder]).traces)
     return False
