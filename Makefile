@@ -23,7 +23,7 @@ test-torch: .venv/torch/ready
 # Other Pythons run the tests that need no browser, cluster or compiler from NVIDIA.
 test-oldest test-newest: test-%: .venv/%/ready
 	CI= PATH="$(CURDIR)/.venv/$*/bin:$$PATH" .venv/$*/bin/pytest -q -n auto --dist loadfile \
-		-k "not (slurm or test_page or test_real_binaries or test_real_compilers or test_docs or test_cluster.py $(LEFT_OUT))" \
+		-k "not (slurm or test_page or test_firefox or test_real_binaries or test_real_compilers or test_docs or test_cluster.py $(LEFT_OUT))" \
 		--ignore tests/tools --ignore tests/measure
 # The oldest nvidia-ml-py lacks some health queries, whose rules are then reported as not checked.
 test-oldest: LEFT_OUT = or each_fault_is_found or sound_machine_passes or real_h100s_replies
@@ -101,7 +101,8 @@ record-%:
 	touch $@
 
 # conda-forge has a CPU build of PyTorch. On Linux, pip would fetch several GB of CUDA libraries.
+# With the Triton that this PyTorch goes with, Inductor generates its GPU kernels without a GPU.
 .venv/torch/ready: pyproject.toml
 	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge pytorch-cpu=2.14 "pip>=25.1"
-	$(@D)/bin/pip install -q -e ".[plot]" --group runner
+	$(@D)/bin/pip install -q -e ".[plot]" --group runner "triton==3.8.*"
 	touch $@
