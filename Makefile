@@ -45,7 +45,7 @@ third-party: .venv/demo
 
 docs: .venv/demo
 	$(BIN)/pip install -q --group docs
-	$(BIN)/mkdocs build --strict --site-dir build/site
+	$(BIN)/mkdocs build --strict
 
 # For a machine with a GPU. It installs nothing, so it needs no network. The parts are in order of
 # value, and each also runs alone, as `make record-trace`. See tests/recordings/README.md.
