@@ -3,7 +3,9 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, get_args
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, get_args
 
 from gpufacts._core.errors import InputError
 from gpufacts._core.estimate import Accuracy
@@ -13,8 +15,12 @@ from gpufacts._core.peaks import as_number, precision_name
 from gpufacts._profiles.launch import LEVELS, BytesSource, Launch, Profile
 from gpufacts._resolve.find import GpuSpec, find_gpu, find_gpus, is_capability
 from gpufacts._roofline.analysis import analyse, roofs_alone
+from gpufacts._roofline.notes import RUNS_DO_NOT_COMPARE
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import RoofChoice, RooflineMode
+
+if TYPE_CHECKING:
+    from gpufacts._trace.run import TracedRun
 
 _ACCURACIES, _BYTES_SOURCES = get_args(Accuracy), get_args(BytesSource)
 # One run: a file or several, `Launch` records, or rows with name, flops, bytes and seconds, which
@@ -44,17 +50,38 @@ def roofline(
     roofs: RoofChoice = "best",
     progress: Callable[[str], None] | None = None,
 ) -> Roofline:
-    """Judge kernels against a GPU's roofs; with no `source`, give the roofs of one GPU or several.
+    """Judge kernels against a GPU's roofs. With no `source`, give the roofs alone.
 
-    `source` and `baseline` are each the files of one run, `Launch` records, or mappings with
-    name, flops, bytes and seconds. `gpu` defaults to the one that the files name, or with no
-    source to this machine's; another than the files' gives a projection onto it. `mode` is "flop"
-    or "instruction"; by default the first, unless the profile suits only the second.
+    Args:
+        source: One run. It is the output of Nsight Compute or nvprof, a PyTorch trace, `Launch`
+            records, or mappings or a data frame with name, flops, bytes and seconds.
+        gpu: The GPU whose roofs apply; by default the one that the files name, or with no source
+            this machine's. Another GPU than the files' gives a projection onto it. With no
+            source, it may be a list.
+        mode: "flop" or "instruction". The default is "flop", unless the profile suits only the
+            instruction roofline.
+        per_launch: List each launch instead of summing the launches of a kernel.
+        kernel: Keep the kernels whose names contain this text, or else match it as a regular
+            expression.
+        nvtx: Keep the launches inside NVTX ranges that match in the same way.
+        top: Keep this many of the longest kernels.
+        baseline: An earlier run to compare with, in any form that `source` takes.
+        precision: The precision of FLOPs that are given without one, such as "bf16".
+        roofs: "best" (measured, else the profile's, else theoretical), "theoretical" or
+            "published".
+        progress: Called with a line of text as the files are read.
 
-    `kernel` keeps the names that contain the text, or else match it as a regular expression.
-    `nvtx` keeps the launches inside such ranges, and `top` the longest kernels. `precision` is
-    that of FLOPs given without one. `roofs` is "best" (measured, else the profile's, else
-    theoretical), "theoretical" or "published".
+    Raises:
+        InputError: A file cannot be read, an option is invalid, or the filters match no kernel.
+        UnknownGpuError: `gpu` names no known GPU.
+        UnknownFigureError: The roofs alone were asked for, and none is known for this GPU.
+
+    Example:
+        >>> import gpufacts
+        >>> row = {"name": "matmul", "flops": 2e12, "bytes": 1e9, "seconds": 3.1e-3}
+        >>> result = gpufacts.roofline([row], gpu="H100-SXM", precision="bf16")
+        >>> round(result.kernels[0].fraction_of_roof, 2)
+        0.65
     """
     _check_choice("mode", mode or "flop", get_args(RooflineMode))
     _check_choice("roofs", roofs, get_args(RoofChoice))
@@ -77,10 +104,9 @@ def roofline(
     named = find_gpu(specs[0]) if specs else None
     now = _items(source)
     earlier = [] if baseline is None else _items(baseline)
-    return analyse(
-        _read(now, named, progress, per_launch),
-        named,
-        _read(earlier, named, progress, per_launch) if earlier else None,
+    judge = partial(
+        analyse,
+        gpu=named,
         mode=mode,
         per_launch=per_launch,
         kernel=_patterns("kernel", kernel),
@@ -91,6 +117,39 @@ def roofline(
         names=_run_names(_paths(earlier), _paths(now)),
         inputs=_paths([*now, *earlier, *specs]),
     )
+    run = _read(now, named, progress, per_launch)
+    if not earlier:
+        return judge(_profile_of(run))
+    before = _read(earlier, named, progress, per_launch)
+    if isinstance(run, Profile) or isinstance(before, Profile):
+        profile, old = _profile_of(run), _profile_of(before)
+        result = judge(profile, baseline=old)
+        if not result.comparison:
+            return replace(result, why_not_comparable=RUNS_DO_NOT_COMPARE)
+        if profile.row_name != old.row_name:
+            return replace(result, why_not_comparable="Only one of the two runs is a trace.")
+        if result.totals.kernels == len(result.kernels) and not any(
+            k.before for k in result.kernels
+        ):
+            return replace(result, why_not_comparable="The two runs have no kernel in common.")
+        return result
+
+    from gpufacts._trace.comparison import comparable_profiles, why_not_comparable, with_steps
+
+    if why_not := why_not_comparable(run, before):
+        result = judge(_profile_of(run))
+        return replace(result, warnings=(*result.warnings, why_not), why_not_comparable=why_not)
+    profile, old, note = comparable_profiles(run, before)
+    result = judge(
+        replace(profile, notes=(*run.notes, *filter(None, [note]))),
+        baseline=replace(old, notes=tuple(before.notes)),
+    )
+    # A filter asks about some operators, and not about the whole step.
+    return with_steps(result, run, before, whole_step=not (kernel or nvtx))
+
+
+def _profile_of(run: "Profile | TracedRun") -> Profile:
+    return run if isinstance(run, Profile) else replace(run.profile(), notes=tuple(run.notes))
 
 
 def _check_choice(name: str, value: object, choices: Sequence[str]) -> None:
@@ -125,7 +184,7 @@ def _items(source: RooflineSource) -> list[Any]:
     is_single = isinstance(source, str | os.PathLike | Mapping) or not isinstance(source, Iterable)
     items: list[Any] = [source] if is_single else list(source)  # type: ignore[arg-type]
     if not items:
-        raise InputError("There are no launches to analyse. For the roofs alone, give no source.")
+        raise InputError("There are no launches to analyze. For the roofs alone, give no source.")
     return items
 
 
@@ -143,7 +202,7 @@ def _run_names(before: Sequence[str], after: Sequence[str]) -> tuple[str, str]:
 
 def _read(
     items: list[Any], gpu: Gpu | None, progress: Callable[[str], None] | None, per_launch: bool
-) -> Profile:
+) -> "Profile | TracedRun":
     if len(items) == 1 and isinstance(items[0], Profile):
         return items[0]
     if len(_paths(items)) == len(items):
@@ -152,9 +211,9 @@ def _read(
         from gpufacts._trace.reading.files import trace_format
 
         if any(os.path.isdir(path) or trace_format(path) for path in items):
-            from gpufacts._trace.run import trace_profile
+            from gpufacts._trace.run import run_for_roofline
 
-            return trace_profile(items, gpu, progress)
+            return run_for_roofline(items, gpu, progress)
         return read_profile(items, progress=progress, average=not per_launch)
     if all(isinstance(item, Launch) for item in items):
         return Profile(launches=tuple(map(_checked, items)))

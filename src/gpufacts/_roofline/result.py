@@ -51,11 +51,22 @@ class Comparison:
     # How many steps `before_s` and `after_s` cover, where the runs are traces.
     before_steps: int = 1
     after_steps: int = 1
+    # The length of a typical step with its idle time, where the runs are traces.
+    before_step_s: float | None = None
+    after_step_s: float | None = None
+    # By an operator's name, how much its time varies from step to step, as a share of that time.
+    spreads: Mapping[str, float] = field(default_factory=dict, hash=False)
 
     @property
     def speedup(self) -> float | None:
         """The baseline's time over this run's. Traces are compared step for step."""
         return ratio(self.before_s, self.after_s, self.after_steps / self.before_steps)
+
+    @property
+    def slowdown(self) -> float | None:
+        """How much longer this run takes: 0.05 is 5% longer. For traces it is that of a step."""
+        speedup = ratio(self.before_step_s, self.after_step_s) or self.speedup
+        return 1 / speedup - 1 if speedup else None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -89,6 +100,8 @@ class Roofline(Result):
     what_if_from: str | None = None
     # The run beside its baseline, if it has one.
     comparison: Comparison | None = None
+    # Why a baseline's times do not compare with this run's, as a sentence.
+    why_not_comparable: str | None = None
     # What a reader must know to trust the result.
     warnings: tuple[str, ...] = ()
     # How counters, clocks and roofs were handled.

@@ -40,7 +40,7 @@ class JudgedRun:
     ) -> list[RooflineKernel]:
         """The `top` longest rows with their ranks, in their first order.
 
-        `before` has the baseline's kernel for each row that has one, by the row's place.
+        `before` maps a row index to the matching baseline kernel.
         """
         rows = self.rows
         kept: Sequence[int] = range(len(rows))
@@ -82,7 +82,7 @@ class JudgedRun:
         )
 
     def _time_at_stake(self, at: int) -> Estimate | None:
-        """The saving. Where counts are missing, its upper limit is too loose to rank or sum."""
+        """The saving. Where counts are missing, its upper bound is too loose to rank or sum."""
         verdict = self._verdicts[at]
         stake = saving(self.rows[at].counts, verdict, self.finder)
         return None if verdict.gap and stake and stake.accuracy == "upper_limit" else stake

@@ -18,6 +18,7 @@ from gpufacts._resolve.find import GpuSpec, find_gpu
 from gpufacts._trace.analysis import analyse_run
 from gpufacts._trace.operators.graphs import read_reference
 from gpufacts._trace.reading.files import TraceFiles, trace_files
+from gpufacts._trace.reading.serving import STEP_KINDS, StepKind
 from gpufacts._trace.result import Trace
 from gpufacts._trace.run import TracedRun, read_run
 
@@ -90,19 +91,55 @@ def trace(
     gpu: GpuSpec = None,
     baseline: TraceSource | None = None,
     shapes_from: StrPath | None = None,
+    step_kind: StepKind | None = None,
     executor: Executor | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Trace:
     """Show where a step's time goes, judge each operator against its roof, and say what to fix.
 
-    `source` and `baseline` are each one run: PyTorch profiler traces, plain or gzipped, or Nsight
-    Systems SQLite exports. `gpu` defaults to the one that the files name. Give a snapshot of it
-    for measured roofs, or another GPU to project the step onto that. `executor` is any
-    `concurrent.futures` executor whose workers see the same files; by default, local processes.
+    The report is about a typical step. Warm-up, outliers and cut steps are left out, and its
+    notes name them. To record a trace, loop over `gpufacts.record(loader, "traces/")`.
+
+    Args:
+        source: One run. It is a PyTorch profiler trace (plain or gzipped), an Nsight Systems
+            SQLite export, a folder or list with one file for each rank, or a finished
+            `torch.profiler.profile`.
+        gpu: The GPU whose roofs apply; by default the one that the files name. Give a snapshot
+            for measured roofs, or another GPU to project the step onto it.
+        baseline: An earlier run to compare with, in any form that `source` takes.
+        shapes_from: A trace of the same model run without CUDA graphs. Replayed kernels take
+            their operators, shapes and places from it, and keep their own times.
+        step_kind: For vLLM and SGLang, report the "prefill", "decode" or "mixed" steps. The
+            default is decode, if the trace has any.
+        executor: Any `concurrent.futures` executor whose workers see the same files. By default,
+            local processes read them.
+        progress: Called with a line of text as the files are read.
+
+    Raises:
+        InputError: A file is not a readable trace or has no GPU kernel, the files are not of one
+            run, or the run has no step of `step_kind`.
+        UnknownGpuError: `gpu` names no known GPU.
+
+    Example:
+        >>> import gpufacts
+        >>> result = gpufacts.trace("examples/llama-step.json.gz")
+        >>> result.step_count, round(result.step_s * 1000, 1)
+        (2, 30.5)
+        >>> result.advice[0].remedy
+        'Fuse the memory-bound operators with torch.compile.'
     """
+    if step_kind not in (None, *STEP_KINDS):
+        raise InputError(f"Unknown step_kind {step_kind!r}. Use one of {', '.join(STEP_KINDS)}.")
     named = None if gpu is None else find_gpu(gpu)
     reference = None if shapes_from is None else read_reference([shapes_from], progress)
-    read = partial(read_run, gpu=named, executor=executor, progress=progress, reference=reference)
+    read = partial(
+        read_run,
+        gpu=named,
+        executor=executor,
+        progress=progress,
+        reference=reference,
+        kind=step_kind,
+    )
     earlier = None if baseline is None else _run_of(baseline, read)
     inputs = tuple(
         os.fsdecode(one) for one in (gpu, shapes_from) if isinstance(one, str | os.PathLike)

@@ -2,24 +2,20 @@
 
 import math
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpufacts._trace.reading.events import Activity, CudaCall, EnclosingRange, HostRange, Timeline
-from gpufacts._trace.records import STEP_PARTS, SecondsBy, StepPart, TraceStep
+from gpufacts._trace.reading.events import Activity, CudaCall, Timeline
+from gpufacts._trace.reading.serving import StepKind
+from gpufacts._trace.records import STEP_PARTS, SecondsBy, StepPart, TraceStep, WarmUpCause
+from gpufacts._trace.steps import MarkedStep, choose_steps, find_steps
+from gpufacts._trace.warm_up import ALWAYS_WARM_UP, WarmUp
 
-_OUTSIDE_OPERATORS = "code outside any operator"
 # These calls return only once the GPU has caught up, which leaves it with nothing queued.
 _BLOCKING_CALLS = ("StreamSynchronize", "DeviceSynchronize", "EventSynchronize", "CtxSynchronize")
 _DATA_LOADER = "enumerate(DataLoader)"
-# No launch takes the CPU this long, so it was doing something else.
-_STALL_S = 1e-3
-
-# If more of the GPU's work than this was launched outside the steps, they do not describe the run.
-_MOST_OUTSIDE_STEPS = 0.02
-# A last step with more of an earlier one's work than this counts as whole.
-_NEARLY_WHOLE = 0.9
+# A step is warm-up if the GPU waits for that for this share of it.
+_MOST_WARM_UP = 0.05
 
 
 class Interval(NamedTuple):
@@ -37,27 +33,28 @@ class Pause(NamedTuple):
     is_in_reported_step: bool
 
 
-class IdleCulprits(NamedTuple):
-    """Idle seconds by what the CPU did."""
+class Wait(NamedTuple):
+    """The part of a pause that has one cause."""
 
-    # By the operator or call that synchronised.
-    syncs: SecondsBy[str]
-    # Long waits for the CPU, by the innermost range that it was in.
-    stalls: SecondsBy[str]
-    # All waits for the CPU, by the outermost range, such as the optimiser's step.
-    phases: SecondsBy[str]
+    start: float
+    end: float
+    part: StepPart
+    # The call that synchronized, or else the launch that the GPU waited for.
+    call: CudaCall
+    # The kernel that ended the pause, if one did.
+    kernel: str | None
+    warm_up: WarmUpCause | None
 
 
 class IdleTime:
-    """The gaps of one timeline. `culprits` sums those from `start` to `end`."""
+    """The gaps of one timeline."""
 
-    def __init__(self, timeline: Timeline, start: float, end: float) -> None:
-        self._activities, self._host = timeline.activities, timeline.host
-        self._start, self._end = start, end
+    def __init__(self, timeline: Timeline, warm_up: WarmUp) -> None:
+        self._activities, self._warm_up = timeline.activities, warm_up
         host = timeline.host
         threads = _launching_threads(timeline)
-        self._syncs = blocking_calls(timeline)
-        self._sync_ends = [call.end for call in self._syncs]
+        self.syncs = blocking_calls(timeline)
+        self._sync_ends = [call.end for call in self.syncs]
         self._loads = sorted(
             (span.start, span.end)
             for thread in threads
@@ -65,12 +62,8 @@ class IdleTime:
             if span.name.startswith(_DATA_LOADER)
         )
         self._load_ends = [end for _, end in self._loads]
-        steps = host.step_numbers
-        self._operator = EnclosingRange(lambda span: span.name.startswith("aten::"), outermost=True)
-        self._phase = EnclosingRange(lambda span: span.name not in steps, outermost=True)
-        self._place = EnclosingRange(lambda span: span.name not in steps)
-        self.pauses: list[Pause] = []
-        self.culprits = IdleCulprits(syncs=SecondsBy(), stalls=SecondsBy(), phases=SecondsBy())
+        self.pauses: list[tuple[float, float, Hashable]] = []
+        self.waits: list[Wait] = []
 
     def intervals(self, first: float, last: float) -> Iterator[Interval]:
         """The gaps from `first` to `last`, each split by its causes."""
@@ -80,47 +73,33 @@ class IdleTime:
             if activity.start > reached:
                 # Work that was already queued when the gap began did not wait for the CPU.
                 if activity.launch and activity.launch.end > reached:
-                    yield from self._waiting_for_cpu(reached, activity.start, activity.launch)
+                    kernel = activity.name if activity.kind == "kernel" else None
+                    yield from self._waiting(reached, activity.start, activity.launch, kernel)
                 else:
                     yield Interval(reached, activity.start, "idle_other")
             reached = max(reached, activity.end)
         if launch and last > reached:
-            yield from self._waiting_for_cpu(reached, last, launch)
+            yield from self._waiting(reached, last, launch, None)
 
-    def _waiting_for_cpu(self, start: float, end: float, launch: CudaCall) -> Iterator[Interval]:
-        is_reported = self._start <= (start + end) / 2 <= self._end
-        self.pauses.append(Pause(start, end, launch.thread, is_reported))
+    def _waiting(
+        self, start: float, end: float, launch: CudaCall, kernel: str | None
+    ) -> Iterator[Interval]:
+        self.pauses.append((start, end, launch.thread))
         index = bisect_right(self._sync_ends, start)
-        sync = self._syncs[index] if index < len(self._syncs) else None
+        sync = self.syncs[index] if index < len(self.syncs) else None
         if sync and sync.start < start and sync.end <= end:
             # Without it the CPU would have been as far ahead as it waited, and no further.
             caught_up = min(start + sync.end - sync.start, end)
             for piece in self._around_loading(start, caught_up, "idle_sync"):
                 yield piece
-                if piece.part == "idle_sync":
-                    self._charge_sync(piece, sync)
+                call = sync if piece.part == "idle_sync" else launch
+                self.waits.append(Wait(*piece, call, kernel, None))
             start = caught_up
         for piece in self._around_loading(start, end, "idle_cpu"):
             yield piece
-            if piece.part == "idle_cpu":
-                self._charge_cpu(piece, launch)
-
-    def _charge_sync(self, piece: Interval, sync: CudaCall) -> None:
-        if seconds := self._within_steps(piece):
-            operator = self._operator.of(self._host.around(sync))
-            self.culprits.syncs[(operator or sync).name] += seconds
-
-    def _charge_cpu(self, piece: Interval, launch: CudaCall) -> None:
-        if seconds := self._within_steps(piece):
-            inner = self._host.innermost(launch.thread, (piece.start + piece.end) / 2)
-            phase = self._phase.of(inner)
-            self.culprits.phases[phase.name if phase else _OUTSIDE_OPERATORS] += seconds
-            if seconds >= _STALL_S:
-                place = self._place.of(inner)
-                self.culprits.stalls[place.name if place else _OUTSIDE_OPERATORS] += seconds
-
-    def _within_steps(self, piece: Interval) -> float:
-        return max(min(piece.end, self._end) - max(piece.start, self._start), 0.0)
+            is_suspect = self._warm_up.events and piece.part == "idle_cpu"
+            cause = self._warm_up.cause_of(piece.start, piece.end) if is_suspect else None
+            self.waits.append(Wait(*piece, launch, kernel, cause))
 
     def _around_loading(self, start: float, end: float, part: StepPart) -> Iterator[Interval]:
         index = bisect_right(self._load_ends, start)
@@ -151,125 +130,130 @@ def _is_blocking(call: str) -> bool:
     return name.endswith(_BLOCKING_CALLS) or name in ("cudaMemcpy", "cudaFree")
 
 
-class StepTimes(NamedTuple):
-    steps: tuple[TraceStep, ...]
-    # The starts of the steps on the CPU, for telling which step launched something.
-    launch_starts: list[float]
-    # How many steps `start` to `end` is; 0 if it is the whole trace.
-    step_count: int
+class Span(NamedTuple):
+    """Reported steps that follow one another, or the whole trace."""
+
     start: float
     end: float
-    busy_s: float
-    # Seconds from `start` to `end`.
-    breakdown: dict[StepPart, float]
-    culprits: IdleCulprits
-    # When the last step ended on the CPU.
+    # When the first began on the CPU, and the last ended there.
+    cpu_start: float
     cpu_end: float
-    # A last step that the recording cut short. What it launched belongs to no step.
-    unfinished: HostRange | None
-    # Over the whole file.
+
+
+class StepTimes(NamedTuple):
+    # All whole steps, those that are not typical included.
+    steps: tuple[TraceStep, ...]
+    # Their starts on the CPU, for telling which step launched something.
+    launch_starts: list[float]
+    # The steps that the figures are about. With none, they are about the whole trace.
+    reported: tuple[TraceStep, ...]
+    spans: list[Span]
+    # What each reported step launched, or else all the work.
+    launched: list[list[Activity]]
+    busy_s: float
+    # Seconds in `spans`.
+    breakdown: dict[StepPart, float]
+    # A last step that the recording cut short.
+    unfinished: MarkedStep | None
+    # These three are over the whole file.
     pauses: list[Pause]
+    waits: list[Wait]
+    syncs: list[CudaCall]
+
+    @property
+    def step_count(self) -> int:
+        return len(self.reported)
+
+    @property
+    def duration(self) -> float:
+        return sum(span.end - span.start for span in self.spans)
+
+    def reports(self, time: float) -> bool:
+        """Return True if this moment on the GPU lies in a reported step."""
+        return _is_within(self.spans, time)
 
 
-def step_times(timeline: Timeline) -> StepTimes:
-    activities, numbers = timeline.activities, timeline.host.step_numbers
+def _is_within(spans: Sequence[Span], time: float) -> bool:
+    index = bisect_right(spans, (time, math.inf))
+    return index > 0 and time < spans[index - 1].end
+
+
+def step_times(timeline: Timeline, kind: StepKind | None = None) -> StepTimes:
+    """Break each step down, and choose the typical ones. `kind` chooses among serving steps."""
+    activities, found, warm_up = timeline.activities, find_steps(timeline), WarmUp(timeline)
+    steps = found.steps
     busy = list(_busy_intervals(activities))
-    marks, edges, is_covered, unfinished = _steps(timeline)
     start, end = activities[0].start, max(activity.end for activity in activities)
-    if is_covered:
-        start, end = edges[0], edges[-1]
-    idle = IdleTime(timeline, start, end)
-    intervals = [*busy, *idle.intervals(min([start, *edges]), max([end, *edges]))]
-    breakdowns = _sum_between(edges, intervals)
+    edges = [edge for step in steps for edge in (step.start, step.end)]
+    limits = edges if found.cover_the_work else [start, end, *edges]
+    idle = IdleTime(timeline, warm_up)
+    intervals = [*busy, *idle.intervals(min(limits), max(limits))]
+    for step, parts in zip(steps, _sum_between(edges, intervals)[::2], strict=True):
+        step.breakdown = parts
+
+    reported = []
+    if found.cover_the_work:
+        _mark_warm_up(steps, warm_up, idle.waits)
+        reported = choose_steps(found, kind)
+    if reported:
+        spans = _spans_of(reported)
+        breakdown = {part: sum(step.breakdown[part] for step in reported) for part in STEP_PARTS}
+    else:
+        spans = [Span(start, end, start, start)]
+        breakdown = _sum_between([start, end], intervals)[0]
     return StepTimes(
-        steps=tuple(
-            TraceStep(number=numbers[mark.name], duration_s=sum(parts.values()), breakdown=parts)
-            for mark, parts in zip(marks, breakdowns, strict=True)
-        ),
-        launch_starts=[mark.start for mark in marks],
-        step_count=len(marks) if is_covered else 0,
-        start=start,
-        end=end,
+        steps=tuple(step.record() for step in steps),
+        launch_starts=[step.mark.start for step in steps],
+        reported=tuple(step.record() for step in reported),
+        spans=spans,
+        launched=[step.work for step in reported] or [activities],
         busy_s=sum(interval.end - interval.start for interval in busy),
-        breakdown=(
-            {part: sum(step[part] for step in breakdowns) for part in STEP_PARTS}
-            if is_covered
-            else _sum_between([start, end], intervals)[0]
-        ),
-        culprits=idle.culprits,
-        cpu_end=marks[-1].end if is_covered else start,
-        unfinished=unfinished if is_covered else None,
-        pauses=idle.pauses,
+        breakdown=breakdown,
+        unfinished=found.unfinished if reported else None,
+        pauses=[
+            Pause(first, last, thread, _is_within(spans, (first + last) / 2))
+            for first, last, thread in idle.pauses
+        ],
+        waits=list(_split_at(spans, idle.waits)),
+        syncs=idle.syncs,
     )
 
 
-def _steps(timeline: Timeline) -> tuple[list[HostRange], list[float], bool, HostRange | None]:
-    """The steps, their edges on the GPU, whether they cover the work, and an unfinished one.
-
-    The GPU runs behind the CPU, so a step ends when the last work that it launched does.
-    """
-    marks = timeline.host.steps
-    starts = [mark.start for mark in marks]
-    # These three are by the step's index in `marks`.
-    work: SecondsBy[int] = SecondsBy()
-    work_ends: dict[int, float] = {}
-    launched: dict[int, list[Activity]] = defaultdict(list)
-    first_start, launched_s, outside_s = None, 0.0, 0.0
-    for activity in timeline.activities:
-        if not (launch := activity.launch):
-            continue
-        launched_s += activity.duration
-        step = bisect_right(starts, launch.start) - 1
-        if step < 0 or launch.start > marks[-1].end:
-            outside_s += activity.duration
-            continue
-        work[step] += activity.duration
-        launched[step].append(activity)
-        work_ends[step] = max(work_ends.get(step, -math.inf), activity.end)
-        if first_start is None:
-            first_start = activity.start
-    if first_start is None:
-        return [], [], False, None
-
-    # The profiler opens one more step than was run. It holds whatever follows the loop.
-    last, unfinished = len(marks) - 1, None
-    if work.get(last, math.inf) < _MOST_OUTSIDE_STEPS * sum(work.values()) / len(work):
-        outside_s += work.pop(last)
-    if _is_last_unfinished([(launched[step], work[step]) for step in sorted(work)]):
-        unfinished = marks[max(work)]
-        del work[max(work)]
-    kept = range(min(work), max(work) + 1)
-    # The first step begins once the work that was queued before it has run.
-    backlog = [activity.end for activity in timeline.activities if activity.start < first_start]
-    edges = [min(max([starts[kept[0]], *backlog]), first_start)]
-    for step in kept:
-        edges.append(max(edges[-1], marks[step].end, work_ends.get(step, edges[-1])))
-    is_covered = outside_s <= _MOST_OUTSIDE_STEPS * launched_s
-    return [marks[step] for step in kept], edges, is_covered, unfinished
+def _mark_warm_up(steps: Sequence[MarkedStep], warm_up: WarmUp, waits: Sequence[Wait]) -> None:
+    cpu_starts, gpu_starts = [step.mark.start for step in steps], [step.start for step in steps]
+    for event in warm_up.events:
+        if event.cause in ALWAYS_WARM_UP and cpu_starts[0] <= event.start <= steps[-1].end:
+            step = steps[bisect_right(cpu_starts, event.start) - 1]
+            step.left_out = step.left_out or event.cause
+    waited: SecondsBy[MarkedStep] = SecondsBy()
+    for wait in waits:
+        if wait.warm_up and gpu_starts[0] <= (middle := (wait.start + wait.end) / 2):
+            step = steps[bisect_right(gpu_starts, middle) - 1]
+            waited[step] += min(wait.end, step.end) - max(wait.start, step.start)
+            if waited[step] > _MOST_WARM_UP * step.duration:
+                step.left_out = step.left_out or wait.warm_up
 
 
-def _is_last_unfinished(steps: Sequence[tuple[list[Activity], float]]) -> bool:
-    """Each step is what it launched, and the time of that.
-
-    A step that is only faster or smaller than the others still launches as many kernels.
-    """
-    *earlier, (last, last_s) = steps
-    if not earlier:
-        return False
-    # The recording may have begun in the middle of the first step.
-    whole = earlier[1:] or earlier
-    if any(len(last) >= len(work) or last_s > _NEARLY_WHOLE * work_s for work, work_s in whole):
-        return False
-    before = earlier[-1][0]
-    if _names_by_launch(last) == _names_by_launch(before)[: len(last)]:
-        return True
-    # It is then what followed the loop, if the steps before it agree on what a step launches.
-    return len(earlier) > 1 and len(before) == len(earlier[-2][0]) > 2 * len(last)
+def _spans_of(steps: Sequence[MarkedStep]) -> list[Span]:
+    spans: list[Span] = []
+    for step in steps:
+        if spans and spans[-1].end == step.start:
+            spans[-1] = spans[-1]._replace(end=step.end, cpu_end=step.mark.end)
+        else:
+            spans.append(Span(step.start, step.end, step.mark.start, step.mark.end))
+    return spans
 
 
-def _names_by_launch(work: Sequence[Activity]) -> list[str]:
-    in_order = sorted(work, key=lambda activity: (activity.launch or activity).start)
-    return [activity.name for activity in in_order]
+def _split_at(spans: Sequence[Span], waits: Sequence[Wait]) -> Iterator[Wait]:
+    """Cut the waits so that each is wholly inside or outside the reported steps."""
+    edges = [edge for span in spans for edge in (span.start, span.end)]
+    for wait in waits:
+        index = bisect_right(edges, wait.start)
+        while index < len(edges) and edges[index] < wait.end:
+            yield wait._replace(end=edges[index])
+            wait, index = wait._replace(start=edges[index]), index + 1
+        if wait.end > wait.start:
+            yield wait
 
 
 def _busy_intervals(activities: Sequence[Activity]) -> Iterator[Interval]:

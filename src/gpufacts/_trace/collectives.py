@@ -8,7 +8,7 @@ import math
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
@@ -113,15 +113,24 @@ class CollectiveMatcher:
     """Takes one rank at a time, and keeps a number for each of its sequences."""
 
     def __init__(self) -> None:
-        self._matched: dict[tuple[object, ...], _Matched] = {}
-        self._point_to_point: dict[Message, _Sums] = defaultdict(_Sums)
+        self._matched: dict[tuple[SequenceKey, object], _Matched] = {}
+        # The length of each send and receive, by its step's number and its message.
+        self._point_to_point: dict[tuple[int, Message], list[float]] = defaultdict(list)
+
+    def within(self, steps: Container[int]) -> "CollectiveMatcher":
+        """Return the collectives of the steps with these numbers."""
+        part = CollectiveMatcher()
+        part._matched = {key: each for key, each in self._matched.items() if key[0][1] in steps}
+        part._point_to_point = {
+            k: each for k, each in self._point_to_point.items() if k[0] in steps
+        }
+        return part
 
     def add(self, rank: RankKey, sequences: Mapping[SequenceKey, CollectiveSequence]) -> None:
         for key, (messages, seconds) in sequences.items():
             if key[0] == _NO_GROUP:
                 for message, time in zip(messages, seconds, strict=True):
-                    sums = self._point_to_point[_of_any_group(message)]
-                    sums.add(ranks=1, shortest_s=time, summed_s=time, is_whole=False)
+                    self._point_to_point[key[1], _of_any_group(message)].append(time)
                 continue
             # Ranks whose calls differ were not recorded over the same span, and stay apart.
             identity = key, tuple(map(_same_on_every_rank, messages))
@@ -152,7 +161,10 @@ class CollectiveMatcher:
 
     def collectives(self, ranks: int, world_size: int) -> tuple[TraceCollective, ...]:
         """Longest first."""
-        sums = defaultdict(_Sums, self._point_to_point)
+        sums: dict[Message, _Sums] = defaultdict(_Sums)
+        for (_, message), times in self._point_to_point.items():
+            for time in times:
+                sums[message].add(ranks=1, shortest_s=time, summed_s=time, is_whole=False)
         for matched in self._matched.values():
             calls = zip(matched.messages, matched.shortest, matched.summed, strict=True)
             seen_on, is_whole = len(matched.of_rank), matched.is_whole(world_size)

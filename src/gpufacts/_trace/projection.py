@@ -5,16 +5,17 @@ recorded pace, and moves earlier or later only where it waited for the GPU.
 """
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 
 from gpufacts._core.gpu import Gpu
 from gpufacts._roofline.analysis import analyse, choose_gpu
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.verdict import TOO_SHORT
-from gpufacts._trace.breakdown import StepTimes, blocking_calls
+from gpufacts._trace.breakdown import Span, StepTimes
 from gpufacts._trace.operators.linking import OperatorCall
 from gpufacts._trace.operators.totals import OperatorTotals
 from gpufacts._trace.reading.events import Activity, CudaCall, Timeline
@@ -31,25 +32,28 @@ _PACED_BY_CPU = 1.1
 
 def replayed_s(timeline: Timeline, times: StepTimes, scales: Mapping[int, float]) -> float:
     """`scales` multiplies the length of each activity, by its `id`."""
+    return sum(_replayed_span_s(timeline, times, span, scales) for span in times.spans)
+
+
+def _replayed_span_s(
+    timeline: Timeline, times: StepTimes, span: Span, scales: Mapping[int, float]
+) -> float:
+    activities, start, end = timeline.activities, attrgetter("start"), attrgetter("end")
+    first, last = (bisect_left(activities, time, key=start) for time in (span.start, span.end))
     # Communication counts where nothing hides it, as a gap that keeps its length.
-    work = [
-        activity
-        for activity in timeline.activities
-        if times.start <= activity.start < times.end and activity.category != "communication"
-    ]
-    # A lead that the CPU had at the start would not last on a faster GPU.
-    cpu_start = times.launch_starts[0] if times.step_count else times.start
+    work = [each for each in activities[first:last] if each.category != "communication"]
     # A blocking copy waits as the launch of its copy, and must not wait twice.
     launches = {id(activity.launch) for activity in work}
-    waits = (
-        call
-        for call in blocking_calls(timeline)
-        if call.end > cpu_start and id(call) not in launches
+    first, last = (
+        bisect_right(times.syncs, time, key=end)
+        for time in (span.cpu_start, span.end + _ROUNDING_S)
     )
-    replay = _Replay(times.start, times.start - cpu_start, waits)
+    waits = (call for call in times.syncs[first:last] if id(call) not in launches)
+    # A lead that the CPU had at the start would not last on a faster GPU.
+    replay = _Replay(span.start, span.start - span.cpu_start, waits)
     for activity in work:
         replay.run(activity, scales.get(id(activity), 1.0))
-    return replay.start_of(times.end, ready=times.cpu_end) - times.start
+    return replay.start_of(span.end, ready=span.cpu_end) - span.start
 
 
 class _Replay:
@@ -99,7 +103,7 @@ def projected_s(
     gpu: Gpu | None,
 ) -> float:
     """The time of all of one rank's steps on `gpu`. `operators` holds the totals of `calls`."""
-    recorded_s = times.end - times.start
+    recorded_s = times.duration
     if not (gpu and calls) or operators.no_roofs_reason:
         return recorded_s
     profile = operators.profile()

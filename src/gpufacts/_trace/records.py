@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeVar, get_args
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 from gpufacts._core.estimate import Estimate, exact
 from gpufacts._core.gpu import Gpu
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._trace.operators.counting import UncountedCause
 from gpufacts._trace.reading.events import WorkCategory
+from gpufacts._trace.reading.serving import StepKind
 
 Key = TypeVar("Key")
 
 # What the GPU was doing at one moment. Communication and copies count only where no other kernel
-# ran. It is idle because the CPU is behind, after a synchronisation, while the CPU waits for data,
+# ran. It is idle because the CPU is behind, after a synchronization, while the CPU waits for data,
 # or for another reason, such as the gap between two kernels that were already queued.
 StepPart = Literal[WorkCategory, "idle_cpu", "idle_sync", "idle_data", "idle_other"]
 STEP_PARTS: tuple[StepPart, ...] = get_args(StepPart)
@@ -21,6 +22,22 @@ IDLE_PARTS = tuple(part for part in STEP_PARTS if part not in get_args(WorkCateg
 
 # A rank's number, and the ordinal of its GPU.
 RankKey = tuple[int, int]
+
+# Work that a program does only once.
+WarmUpCause = Literal["compilation", "graph_capture", "module_loading", "initialization"]
+# Why a step is not typical: it has warm-up in it, it is a slow first step, it ran behind work that
+# was queued before the recording, it is far longer than the others, or it has no requests.
+LeftOut = Literal[WarmUpCause, "slow_start", "backlog", "outlier", "empty"]
+WARM_UP_LABELS: dict[LeftOut, str] = {
+    "compilation": "compilation",
+    "graph_capture": "CUDA graph capture",
+    "module_loading": "CUDA module loading",
+    "initialization": "CUDA library initialization",
+}
+
+# What the CPU does while the GPU waits: it pauses for milliseconds, launches kernels one by one,
+# runs cudaGraphLaunch, handles the profiler's buffers, or warms up.
+WaitCause = Literal["pauses", "launches", "graph_launch", "profiler", "warm_up"]
 
 # What a piece of advice is about.
 AdviceTopic = Literal[
@@ -38,6 +55,8 @@ AdviceTopic = Literal[
     "communication",
     "straggler",
     "slow_operator",
+    "warm_up",
+    "imbalance",
 ]
 
 # The figures of an operator, and the roofline's name for each.
@@ -67,15 +86,53 @@ class SecondsBy(dict[Key, float]):
         return max(self.items(), key=lambda entry: entry[1], default=None)
 
 
+class Sums:
+    """A record whose every field adds up over ranks."""
+
+    def merge(self, other: "Sums") -> None:
+        for name, value in vars(other).items():
+            total = getattr(self, name)
+            total += value
+            setattr(self, name, total)
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class TraceStep:
-    """One ProfilerStep, from the end of the last one's GPU work to the end of its own."""
+    """One step, from the end of the last one's GPU work to the end of its own."""
 
-    # The N of ProfilerStep#N.
+    # The N of ProfilerStep#N. A serving engine's steps are numbered in order.
     number: int
     duration_s: float
     # Seconds for each part. They add up to `duration_s`.
     breakdown: Mapping[StepPart, float]
+    # Set for the steps of vLLM and SGLang.
+    kind: StepKind | None = None
+    # The number of requests in a serving step.
+    batch_size: int | None = None
+    # The tokens that a serving step computes, where the engine records them.
+    tokens: int | None = None
+    # Why it is not a typical step; None if it is.
+    left_out: LeftOut | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ServingSteps:
+    """The mean of a serving engine's steps of one kind."""
+
+    kind: StepKind
+    # How many there are on each rank.
+    step_count: int
+    step_s: float
+    # Seconds for each part. They add up to `step_s`.
+    breakdown: Mapping[StepPart, float]
+    # The mean number of requests.
+    batch_size: float
+    # The mean number of tokens computed, where the engine records them.
+    tokens: float | None
+    # `step_s` over `tokens`. In decode, one request waits a whole step for each of its tokens.
+    time_per_token_s: float | None
+    # Whether every such step has warm-up in it.
+    is_warm_up: bool
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -97,14 +154,14 @@ class TraceRank:
     # The sum of the lengths of the kernels that communicate.
     communication_s: float
     # The part of that spent waiting for other ranks, where their traces show it. It is a lower
-    # limit unless they show every rank of each collective.
+    # bound unless they show every rank of each collective.
     waiting: Estimate | None = None
     # Of the kernel time that is not communication, the share whose work is counted: exactly, or
     # between two bounds where its inputs may be one tensor.
     counted_fraction: float | None
     # Empty if the trace marks none.
     steps: tuple[TraceStep, ...]
-    # The mean length of a step. Where the steps do not cover the work, that of the whole trace.
+    # The mean length of its typical steps. Where steps do not cover the work, the whole trace.
     step_s: float
     # Seconds for each part. They add up to `step_s`.
     breakdown: Mapping[StepPart, float]
@@ -117,9 +174,9 @@ class TraceRank:
 
 @dataclass(frozen=True, kw_only=True, slots=True, repr=False)
 class TraceOperator:
-    """The calls of one operator on one shape, summed over all steps and ranks.
+    """The calls of one operator on one shape, summed over the reported steps of all ranks.
 
-    A figure is None where it is unknown or only a limit; `estimate` gives it either way.
+    A figure is None where it is unknown or only a bound; `estimate` gives it either way.
     """
 
     # The trace's own name for it. A kernel that has no operator goes by its own.
@@ -133,7 +190,7 @@ class TraceOperator:
     calls: int
     # The sum of its kernels' lengths.
     duration_s: float
-    # Why its work is absent or only an upper limit; None if it is counted.
+    # Why its work is absent or only an upper bound; None if it is counted.
     uncounted_cause: UncountedCause | None
     # Where in the code most of its time was launched from.
     location: str | None = None
@@ -215,11 +272,11 @@ class TraceCollective:
     # The sum of its kernels' lengths.
     duration_s: float
     # The time of the rank that joined each call last, and so did not wait. It needs several ranks,
-    # and is an upper limit unless the traces of the whole group were read.
+    # and is an upper bound unless the traces of the whole group were read.
     transfer: Estimate | None
     # The rest of `duration_s`.
     waiting: Estimate | None
-    # GB/s on the busiest link, as nccl-tests defines it. It is a lower limit unless the traces
+    # GB/s on the busiest link, as nccl-tests defines it. It is a lower bound unless the traces
     # of the whole group were read, since the time then includes waiting.
     bus_bandwidth_gbs: Estimate | None
 
@@ -239,7 +296,7 @@ class TraceAdvice:
     """One thing to fix."""
 
     topic: AdviceTopic
-    # The most that fixing it can take off a step.
+    # The most that fixing it can take off a step. Fixes overlap, so these do not add up.
     at_stake_s: float
     # What the trace shows.
     finding: str
@@ -262,6 +319,26 @@ class UncountedTime:
     example: str
     # Why that operator is not counted, as a clause.
     reason: str
+    # Whether that operator ran inside code that torch.compile generated.
+    is_compiled: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CpuWait:
+    """A part of the time in a step that the GPU waits for the CPU."""
+
+    idle_s: float
+    cause: WaitCause
+    # Where the CPU spends most of it.
+    location: str | None
+
+
+class StepCommunication(NamedTuple):
+    """The collectives of the reported steps alone. Divide their totals by `steps`."""
+
+    collectives: tuple[TraceCollective, ...]
+    waiting: Mapping[RankKey, Estimate]
+    steps: float
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -1,9 +1,12 @@
 """A run: each rank's trace, read and summed up."""
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import fmean, median
 from typing import NamedTuple
 
 from gpufacts._core.errors import InputError
@@ -11,16 +14,17 @@ from gpufacts._core.files import StrPath
 from gpufacts._core.gpu import Gpu
 from gpufacts._profiles.launch import Profile
 from gpufacts._profiles.text.source import Progress
-from gpufacts._render.text import some_of
-from gpufacts._trace.breakdown import step_times
+from gpufacts._render.text import duration, plural, some_of
+from gpufacts._trace.breakdown import StepTimes, step_times
 from gpufacts._trace.collectives import (
     CollectiveMatcher,
     CollectiveSequence,
     SequenceKey,
     collective_sequences,
 )
+from gpufacts._trace.culprits import IdleCulprits, find_culprits
 from gpufacts._trace.operators.graphs import ShapeReference
-from gpufacts._trace.operators.linking import operator_calls
+from gpufacts._trace.operators.linking import OperatorCall, operator_calls
 from gpufacts._trace.operators.totals import OperatorTotals
 from gpufacts._trace.patterns import Patterns, find_patterns
 from gpufacts._trace.places.locate import Places
@@ -29,15 +33,41 @@ from gpufacts._trace.projection import projected_s
 from gpufacts._trace.reading.events import Activity, Timeline
 from gpufacts._trace.reading.files import SkippedInput, TraceFiles, skipped_notes, trace_files
 from gpufacts._trace.reading.read import read_run_files
-from gpufacts._trace.records import STEP_PARTS, RankKey, SecondsBy, TraceRank
+from gpufacts._trace.reading.recording import FORMAT
+from gpufacts._trace.reading.serving import Engine, StepKind, engine_of
+from gpufacts._trace.records import (
+    STEP_PARTS,
+    WARM_UP_LABELS,
+    LeftOut,
+    RankKey,
+    SecondsBy,
+    TraceRank,
+    TraceStep,
+)
+
+# A recording is nothing but warm-up if the GPU waits for that for this share of it.
+_MOSTLY_WARM_UP = 0.25
+# An untraced step of this many times the median is not typical.
+_OUTLIER = 2
+_WHY_LEFT_OUT: dict[LeftOut, str] = {
+    **{cause: f"warm-up, with {label}" for cause, label in WARM_UP_LABELS.items()},
+    "slow_start": "a first step so much slower than the rest is taken for warm-up",
+    "backlog": "work from before the recording was still queued, and hid the GPU's idle time",
+    "outlier": "over twice as long as the others",
+}
+_NEWER_FORMAT = (
+    "A newer gpufacts recorded this trace. Upgrade to use the step times that it took with the "
+    "profiler off."
+)
 
 
 class RankTimes(NamedTuple):
     rank: TraceRank
     # 0 if its whole trace stands for one step.
     step_count: int
-    # The time that its GPU waited for its CPU, by the outermost range that the CPU was in.
-    phases: SecondsBy[str]
+    reported: tuple[TraceStep, ...]
+    # The time that its GPU waited for its CPU, by where the CPU was.
+    waits: SecondsBy[str | None]
 
     @property
     def periods(self) -> int:
@@ -74,9 +104,9 @@ class RankTimes(NamedTuple):
             step_s=mean(a.step_s, b.step_s),
             breakdown={part: mean(a.breakdown[part], b.breakdown[part]) for part in STEP_PARTS},
         )
-        phases = SecondsBy(self.phases)
-        phases += other.phases
-        return RankTimes(rank, periods, phases)
+        waits = SecondsBy(self.waits)
+        waits += other.waits
+        return RankTimes(rank, periods, self.reported + other.reported, waits)
 
 
 class RankSummary(NamedTuple):
@@ -85,6 +115,11 @@ class RankSummary(NamedTuple):
     operators: OperatorTotals
     sequences: dict[SequenceKey, CollectiveSequence]
     patterns: Patterns
+    culprits: IdleCulprits
+    # By an operator's name, the range of its time in a step, over the mean.
+    spreads: dict[str, float]
+    engine: Engine | None
+    untraced_steps_s: Sequence[float]
     # The time of all its steps on the GPU that was named.
     projected_s: float
     # The number of a last step that was cut short, and left out.
@@ -93,16 +128,23 @@ class RankSummary(NamedTuple):
     notes: tuple[str, ...]
 
 
-def summarise(gpu: Gpu | None, reference: ShapeReference | None, timeline: Timeline) -> RankSummary:
+def summarise(
+    gpu: Gpu | None, reference: ShapeReference | None, kind: StepKind | None, timeline: Timeline
+) -> RankSummary:
     places = Places(timeline)
     all_calls, notes = operator_calls(timeline, places, reference)
-    calls = all_calls
-    times = step_times(timeline)
-    activities, cut = timeline.activities, times.unfinished
-    if cut:
-        # Totals are divided by the number of steps, so they must not hold a part of another.
-        calls = [call for call in calls if _launch_time(call.activities[0]) < cut.start]
-        activities = [activity for activity in activities if _launch_time(activity) < cut.start]
+    times = step_times(timeline, kind)
+    calls, activities, spreads = all_calls, timeline.activities, {}
+    if times.reported:
+        # Totals are divided by the number of steps, so they must hold the work of no other.
+        step_of = {id(each): step for step, work in enumerate(times.launched) for each in work}
+
+        def is_reported(activity: Activity) -> bool:
+            return id(activity) in step_of if activity.launch else times.reports(activity.start)
+
+        calls = [call for call in calls if is_reported(call.activities[0])]
+        activities = list(filter(is_reported, activities))
+        spreads = _spreads(calls, step_of, times.step_count)
     operators = OperatorTotals.of(timeline, calls, gpu)
     periods = times.step_count or 1
     kernels = timeline.kernels
@@ -117,30 +159,51 @@ def summarise(gpu: Gpu | None, reference: ShapeReference | None, timeline: Timel
         communication_s=sum((kernel.duration for kernel in collectives), 0.0),
         counted_fraction=operators.counted_fraction(),
         steps=times.steps,
-        step_s=(times.end - times.start) / periods,
+        step_s=times.duration / periods,
         breakdown={part: seconds / periods for part, seconds in times.breakdown.items()},
     )
-    patterns = find_patterns(
-        [call for call in calls if call.activities[0].start >= times.start],
-        [activity for activity in activities if activity.start >= times.start],
-    )
-    patterns.syncs, patterns.stalls = times.culprits.syncs, times.culprits.stalls
+    patterns = find_patterns(calls, activities, timeline.host, places)
+    culprits = find_culprits(timeline, times, places)
+    cut_at = times.unfinished.mark.start if times.unfinished else math.inf
+    is_newer = timeline.recorded is not None and timeline.recorded.format > FORMAT
     return RankSummary(
-        times=RankTimes(rank, times.step_count, times.culprits.phases),
+        times=RankTimes(rank, times.step_count, times.reported, culprits.by_location()),
         operators=operators,
         sequences=collective_sequences(
-            (activity for activity in activities if activity.category == "communication"), times
+            (kernel for kernel in collectives if (kernel.launch or kernel).start < cut_at), times
         ),
         patterns=patterns,
+        culprits=culprits,
+        spreads=spreads,
+        engine=engine_of([*timeline.host.names, *patterns.kernel_seconds, timeline.process_name]),
+        untraced_steps_s=() if is_newer else _untraced_steps_s(timeline, times),
         projected_s=projected_s(timeline, calls, operators, times, gpu),
-        unfinished_step=timeline.host.step_numbers[cut.name] if cut else None,
+        unfinished_step=times.unfinished.number if times.unfinished else None,
         places=PlaceTotals.of(timeline, all_calls, times, places),
-        notes=notes,
+        notes=(*notes, _NEWER_FORMAT) if is_newer else notes,
     )
 
 
-def _launch_time(activity: Activity) -> float:
-    return (activity.launch or activity).start
+def _spreads(
+    calls: Sequence[OperatorCall], step_of: dict[int, int], steps: int
+) -> dict[str, float]:
+    by_name: dict[str, SecondsBy[int]] = defaultdict(SecondsBy)
+    for call in calls if steps > 1 else ():
+        if (step := step_of.get(id(call.activities[0]))) is not None:
+            by_name[call.name][step] += call.duration
+    # The range is among the steps that ran it, since some operators run only in every other.
+    return {
+        name: (max(seconds.values()) - min(seconds.values())) / mean
+        for name, seconds in by_name.items()
+        if (mean := fmean(seconds.values()))
+    }
+
+
+def _untraced_steps_s(timeline: Timeline, times: StepTimes) -> list[float]:
+    """The recorder times the iterations of a loop, which a serving engine's steps are not."""
+    if not (timeline.recorded and times.reported) or times.reported[0].kind:
+        return []
+    return [seconds for seconds in timeline.recorded.untraced_steps_s if 0 < seconds < math.inf]
 
 
 @dataclass
@@ -154,6 +217,11 @@ class TracedRun:
     collectives: CollectiveMatcher = field(default_factory=CollectiveMatcher)
     places: PlaceTotals = field(default_factory=PlaceTotals)
     patterns: Patterns = field(default_factory=Patterns)
+    culprits: IdleCulprits = field(default_factory=IdleCulprits)
+    # The widest of any rank.
+    spreads: dict[str, float] = field(default_factory=dict)
+    engine: Engine | None = None
+    untraced_steps_s: list[float] = field(default_factory=list)
     # The time of the steps on the GPU that was named.
     projected_s: float = 0.0
     unfinished_steps: set[int] = field(default_factory=set)
@@ -169,6 +237,39 @@ class TracedRun:
         """What a sum over all ranks is divided by, to give one step of one rank."""
         return sum(times.periods for times in self.ranks.values())
 
+    @property
+    def step_s(self) -> float:
+        ranks = self.ranks.values()
+        return math.fsum(times.rank.step_s * times.periods for times in ranks) / self.periods
+
+    @property
+    def untraced_step_s(self) -> float | None:
+        if not self.untraced_steps_s:
+            return None
+        most_s = _OUTLIER * median(self.untraced_steps_s)
+        return fmean(seconds for seconds in self.untraced_steps_s if seconds <= most_s)
+
+    @property
+    def reported(self) -> list[TraceStep]:
+        """The reported steps of all ranks."""
+        return [step for times in self.ranks.values() for step in times.reported]
+
+    @property
+    def kind(self) -> StepKind | None:
+        return next((step.kind for step in self.reported), None)
+
+    @property
+    def tokens_per_step(self) -> float | None:
+        tokens = [step.tokens or 0 for step in self.reported]
+        return fmean(tokens) if tokens and all(tokens) else None
+
+    @property
+    def is_warm_up(self) -> bool:
+        """Whether the recording shows no steady state."""
+        if steps := self.reported:
+            return all(step.left_out for step in steps)
+        return sum(self.culprits.warm_up.values()) > _MOSTLY_WARM_UP * self.step_s * self.periods
+
     def profile(self) -> Profile:
         """Describe the operators to the roofline."""
         return self.operators.profile(self.periods, marks_steps=bool(self.step_count))
@@ -180,6 +281,11 @@ class TracedRun:
         self.collectives.add(key, summary.sequences)
         self.operators.merge(summary.operators)
         self.patterns.merge(summary.patterns)
+        self.culprits.merge(summary.culprits)
+        for name, spread in summary.spreads.items():
+            self.spreads[name] = max(spread, self.spreads.get(name, 0.0))
+        self.engine = self.engine or summary.engine
+        self.untraced_steps_s += summary.untraced_steps_s
         self.places.merge(summary.places)
         self.notes += (note for note in summary.notes if note not in self.notes)
         self.projected_s += summary.projected_s
@@ -194,13 +300,20 @@ def read_run(
     executor: Executor | None,
     progress: Progress | None,
     reference: ShapeReference | None = None,
+    kind: StepKind | None = None,
 ) -> TracedRun:
     run = TracedRun(name, files.traces)
     run.skipped = read_run_files(
-        files, partial(summarise, gpu, reference), run.add, executor, progress
+        files, partial(summarise, gpu, reference, kind), run.add, executor, progress
     )
+    if kind and run.kind != kind:
+        raise InputError(
+            f"{name} has no {kind} step. Only vLLM and SGLang mark the kind of a step, and the "
+            "report lists the kinds in a trace."
+        )
     # A trace's summary says how many of its ranks were read.
     run.notes += skipped_notes(replace(run.skipped, missing_ranks=0))
+    run.notes += _on_steps_left_out(run)
     if run.unfinished_steps:
         numbers = some_of(sorted(run.unfinished_steps), most=3)
         run.notes.append(f"Left out step {numbers}: the recording ends before a whole step ran.")
@@ -214,13 +327,35 @@ def read_run(
     return run
 
 
-def trace_profile(paths: Sequence[StrPath], gpu: Gpu | None, progress: Progress | None) -> Profile:
-    """Read the operators of a run's traces, for `roofline`."""
+def _on_steps_left_out(run: TracedRun) -> Iterator[str]:
+    by_reason: dict[LeftOut, list[tuple[int, TraceStep]]] = defaultdict(list)
+    for times in run.ranks.values():
+        reported = {step.number for step in times.reported}
+        for step in times.rank.steps:
+            if step.left_out and step.left_out != "empty" and step.number not in reported:
+                by_reason[step.left_out].append((times.rank.rank, step))
+    for reason, found in by_reason.items():
+        numbers = sorted({step.number for _, step in found})
+        ranks = sorted({rank for rank, _ in found})
+        where = f" of {plural(len(ranks), 'rank')} {some_of(ranks)}"
+        length = duration(fmean(step.duration_s for _, step in found))
+        yield (
+            f"Left out {plural(len(numbers), 'step')} {some_of(numbers)}"
+            f"{where if len(ranks) < len(run.ranks) else ''} ({length}): {_WHY_LEFT_OUT[reason]}."
+        )
+
+
+def run_for_roofline(
+    paths: Sequence[StrPath], gpu: Gpu | None, progress: Progress | None
+) -> TracedRun:
+    """Read a run's traces for `roofline`, which has no summary to count the ranks in."""
     run = read_run("", trace_files(paths), gpu, None, progress)
     if reason := run.operators.no_roofs_reason:
         raise InputError(
             f"There is no roofline to draw: {reason}. `gpufacts trace` still shows where the time "
             "goes."
         )
-    missing = skipped_notes(SkippedInput(missing_ranks=run.skipped.missing_ranks))
-    return replace(run.profile(), notes=(*missing, *run.notes))
+    run.notes[:0] = skipped_notes(SkippedInput(missing_ranks=run.skipped.missing_ranks))
+    if run.kind:
+        run.notes.append(f"These are the {run.kind} steps.")
+    return run

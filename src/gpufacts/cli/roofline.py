@@ -24,6 +24,7 @@ from gpufacts.cli.common import (
     progress,
     show_result,
 )
+from gpufacts.cli.gate import apply_gate, check_has_baseline, max_slowdown_option
 
 _TIME = re.compile(r"(.+?) ?(s|ms|us|ns)")
 _SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
@@ -50,7 +51,7 @@ def _seconds(text: str) -> float:
 Examples:
   gpufacts roofline profile.csv -o roofline.png -o report.html
   gpufacts roofline profile.ncu-rep --mode instruction --top 10
-  gpufacts roofline after.csv --baseline before.csv
+  gpufacts roofline after.csv --baseline before.csv --max-slowdown 5
   gpufacts roofline --gpu H100-SXM --flops 2e12 --bytes 1e9 --time 3.1ms --precision bf16
   gpufacts roofline --gpu A100-SXM4-80GB --gpu H100-SXM -o roofs.pdf"""
 )
@@ -86,6 +87,7 @@ Examples:
     type=click.Path(),
     help="An earlier run to compare with; once per file.",
 )
+@max_slowdown_option
 @click.option("--flops", type=_count, metavar="N", help="The FLOPs of one kernel timed by hand.")
 @click.option("--bytes", "moved", type=_count, metavar="N", help="The bytes it reads and writes.")
 @click.option("--time", "seconds", type=_seconds, metavar="TIME", help="Its time, such as 3.1ms.")
@@ -141,10 +143,12 @@ def show_roofline(
     details: bool = False,
     levels: Sequence[str] = (),
     baseline: Sequence[StrPath] = (),
+    max_slowdown: float | None = None,
     **options: Any,
 ) -> None:
     """Print a roofline and write its `outputs`. `options` are those of `gpufacts.roofline`."""
     check_one_format(as_json=as_json, as_csv=as_csv)
+    check_has_baseline(max_slowdown, baseline)
     check_outputs(outputs, (*source, *baseline, *(options.get("gpu") or ())), Roofline.formats)
     with progress() as show:
         result = roofline(source or None, baseline=baseline or None, progress=show, **options)
@@ -156,3 +160,7 @@ def show_roofline(
         text=partial(result.text, details=details),
         save=partial(result.save, levels=levels or LEVELS),
     )
+    if max_slowdown is not None:
+        runs = result.comparison
+        gpus = runs.before_gpu if runs else None, result.gpu
+        apply_gate(max_slowdown, runs.slowdown if runs else None, result.why_not_comparable, gpus)

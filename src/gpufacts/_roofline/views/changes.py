@@ -11,6 +11,8 @@ from gpufacts._roofline.result import Roofline
 
 # A smaller change of speed is within the noise between two runs.
 _LEAST_CHANGE = 1.03
+# A change of less than this share of the run's time is not worth a row.
+_LEAST_SHARE = 0.001
 
 
 class Change(NamedTuple):
@@ -18,6 +20,8 @@ class Change(NamedTuple):
 
     before: Sequence[RooflineKernel]
     after: Sequence[RooflineKernel]
+    # The largest change of time that is no more than noise.
+    noise_s: float = 0.0
 
     @classmethod
     def of(cls, kernel: RooflineKernel) -> "Change":
@@ -46,18 +50,30 @@ class Change(NamedTuple):
         return (self.after_s or 0) - (self.before_s or 0)
 
     @property
-    def colour(self) -> str | None:
-        """A colour of the palette, for a change that is more than noise."""
+    def is_notable(self) -> bool:
+        """Whether it is more than noise."""
         speedup = ratio(self.before_s, self.after_s)
-        if speedup is None or 1 / _LEAST_CHANGE < speedup < _LEAST_CHANGE:
+        is_similar = speedup is not None and 1 / _LEAST_CHANGE < speedup < _LEAST_CHANGE
+        return abs(self.lost_s) > self.noise_s and not is_similar
+
+    @property
+    def colour(self) -> str | None:
+        """A color of the palette, for a change of speed that is more than noise."""
+        if not (self.before_s and self.after_s and self.is_notable):
             return None
-        return "good" if speedup > 1 else "bad"
+        return "bad" if self.lost_s > 0 else "good"
 
     def __str__(self) -> str:
         if not (self.before and self.after):
             return "new" if self.after else "gone"
         speedup = ratio(self.before_s, self.after_s)
-        return "similar" if speedup and not self.colour else speed_change(speedup)
+        if not (speedup and self.is_notable):
+            return "similar" if speedup else UNKNOWN
+        old, new = (sum(kernel.launches for kernel in side) for side in (self.before, self.after))
+        if 1 / _LEAST_CHANGE < speedup * new / old < _LEAST_CHANGE:
+            # Each call takes as long as before.
+            return "fewer calls" if new < old else "more calls"
+        return speed_change(speedup)
 
 
 def speed_change(speedup: float | None) -> str:
@@ -70,7 +86,7 @@ def speed_change(speedup: float | None) -> str:
 
 
 def changes(result: Roofline) -> list[Change]:
-    """List every kernel of both runs once, with the greatest change of time first."""
+    """List every kernel of both runs once, with the greatest notable change first."""
     rows = [Change.of(kernel) for kernel in result.kernels if kernel.before]
     # A new precision or batch size changes an operator's shapes. Its times still compare in sum.
     by_name: dict[str, tuple[list[RooflineKernel], ...]] = defaultdict(lambda: ([], []))
@@ -84,4 +100,10 @@ def changes(result: Roofline) -> list[Change]:
             rows.append(Change(gone, new))
         else:
             rows += [*(Change([kernel], []) for kernel in gone), *map(Change.of, new)]
-    return sorted(rows, key=lambda change: -abs(change.lost_s))
+    if (runs := result.comparison) and result.row_name == "operator":
+        least_s = _LEAST_SHARE * max(runs.before_s or 0, runs.after_s or 0)
+        for index, row in enumerate(rows):
+            spread = runs.spreads.get(row.kernel.name, 0.0)
+            spread_s = spread * min(row.before_s or 0, row.after_s or 0)
+            rows[index] = row._replace(noise_s=max(spread_s, least_s))
+    return sorted(rows, key=lambda change: (not change.is_notable, -abs(change.lost_s)))

@@ -13,6 +13,7 @@ from gpufacts._render.text import (
     number,
     percent,
     pluralize,
+    shorten,
     terminal_width,
     three_digits,
 )
@@ -177,7 +178,11 @@ def roof_columns(result: Roofline) -> list[Column[tuple[GpuRoofs, Roof]]]:
     ]
 
 
-def main_table(result: Roofline, shown: Sequence[RooflineKernel]) -> str:
+def main_table(
+    result: Roofline,
+    shown: Sequence[RooflineKernel],
+    place_of: Callable[[RooflineKernel], str | None] = lambda _: None,
+) -> str:
     """A narrow terminal shortens "BF16 tensor" to "tensor". A wide one adds the NVTX ranges."""
     chosen = [RANK, *main_columns(result)]
     names = wording.kernel_names(result, shown, _WIDEST_NAME)
@@ -188,7 +193,9 @@ def main_table(result: Roofline, shown: Sequence[RooflineKernel]) -> str:
     elif any(k.nvtx_ranges for k in shown) and spare >= Table([_NVTX_RANGE], shown).text_width():
         chosen.append(_NVTX_RANGE)
     footer = _rest_of_the_run(result, shown)
-    return _with_names(result, Table(chosen, shown), lambda k: k, lambda k: k.detail, footer)
+    return _with_names(
+        result, Table(chosen, shown), lambda k: k, lambda k: k.detail, footer, place_of
+    )
 
 
 def _rest_of_the_run(result: Roofline, shown: Sequence[RooflineKernel]) -> dict[str, str]:
@@ -227,7 +234,9 @@ def _remainder(whole: Estimate | None, shown: Sequence[RooflineKernel], figure: 
 def comparison_table(result: Roofline, count: int | None = None) -> str:
     """Show the `count` greatest changes, and then the rest of both runs in one row."""
     rows = changes(result)
-    shown = rows[:count]
+    notable = [change for change in rows if change.is_notable]
+    is_listing = count is None or result.row_name == "kernel"
+    shown = (rows if is_listing else notable or rows)[:count]
     chosen: list[Column[Change]] = [
         Column("#", lambda c: c.after[0].rank if len(c.after) == 1 else None, str, unknown="")
     ]
@@ -260,6 +269,7 @@ def _with_names(
     kernel_of: Callable[[Row], RooflineKernel],
     detail_of: Callable[[Row], str | None],
     footer: Mapping[str, str],
+    place_of: Callable[[Row], str | None] = lambda _: None,
 ) -> str:
     """Put the names after the ranks. Shapes follow their names, or else take a line each."""
     room = min(max(terminal_width() - table.text_width(footer), _NARROWEST_NAME), _WIDEST_NAME)
@@ -278,6 +288,12 @@ def _with_names(
 
     def detail_line(row: Row) -> list[str]:
         detail = None if details_fit else detail_of(row)
-        return [indent + wording.label("", detail)] if detail else []
+        parts = [wording.label("", detail)] if detail else []
+        if place := place_of(row):
+            parts.append(f"in {place}")
+        joined = indent + ", ".join(parts)
+        if parts and len(joined) <= terminal_width():
+            return [joined]
+        return [shorten(indent + part, terminal_width()) for part in parts]
 
     return Table([rank, name_column, *figures], table.rows).text(below=detail_line, footer=footer)

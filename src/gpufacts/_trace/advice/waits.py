@@ -1,71 +1,166 @@
-"""Advice on the time in which the GPU computes nothing: it idles, copies or communicates."""
+"""Advice on the time in which the GPU idles or copies."""
 
 from collections.abc import Iterator
-from statistics import median
 
-from gpufacts._render.text import duration, some_of
-from gpufacts._trace.advice.evidence import LEAST_AT_STAKE, StepEvidence, short_name
-from gpufacts._trace.records import IDLE_PARTS, STEP_PARTS, StepPart, TraceAdvice
+from gpufacts._render.text import duration, in_words, percent, pluralize
+from gpufacts._trace.advice.engines import REMEDIES, SGLANG_PREFILL_GRAPHS
+from gpufacts._trace.advice.evidence import (
+    StepEvidence,
+    in_place,
+    location_of,
+    names_of,
+    short_name,
+    with_most_time,
+)
+from gpufacts._trace.records import WARM_UP_LABELS, SecondsBy, TraceAdvice
 
 # The profiler adds this much idle time of its own to a step that the GPU bounds.
 _LEAST_IDLE = 0.1
 # Kernels that are queued back to back start up to about this long apart.
 _ORDINARY_GAP_S = 5e-6
-# This many are one host's GPUs.
-_MOST_RANKS_NAMED = 8
-_EXTRA_TIME: dict[StepPart, str] = {
-    "products": "its matrix products take {} longer",
-    "attention": "its attention takes {} longer",
-    "convolutions": "its convolutions take {} longer",
-    "memory_bound": "its memory-bound operators take {} longer",
-    "other_kernels": "its other kernels take {} longer",
-    "copies": "its copies take {} longer",
-    "idle_cpu": "its GPU waits {} longer for its CPU",
-    "idle_sync": "its GPU idles {} longer after synchronisations",
-    "idle_data": "it waits {} longer for data",
-    "idle_other": "its GPU idles {} longer between queued kernels",
-}
+# With more replays than this in a step, an engine runs the model as piecewise graphs.
+_MOST_FULL_GRAPHS = 3
+# Smaller copies within the GPU are ordinary, such as those into a graph's static inputs.
+_LEAST_DEVICE_COPIES = 0.05
+# More synchronizations than this in a step are the first thing to fix.
+_FEW_SYNCS = 2
+_MOST_OF_ALL = ", most of all in "
 # The finding and the remedy for each direction.
 _COPY_ADVICE = {
     "HtoD": (
-        "No kernel runs while data is copied from the host.",
+        "No kernel runs while data is copied from the host",
         "Keep data on the GPU, or copy it ahead of time on a stream of its own.",
     ),
     "DtoH": (
-        "No kernel runs while data is copied to the host.",
+        "No kernel runs while data is copied to the host",
         "Copy less to the host, or copy it on a stream of its own.",
     ),
     "DtoD": (
-        "No kernel runs while data is copied within the GPU's memory.",
+        "No kernel runs while data is copied within the GPU's memory",
         "Avoid copies such as clone(), by working in place or on views.",
     ),
     "PtoP": (
-        "No kernel runs while data is copied between GPUs.",
+        "No kernel runs while data is copied between GPUs",
         "Copy less between GPUs, or copy it on a stream of its own.",
     ),
 }
 
 
+def warm_up(step: StepEvidence) -> Iterator[TraceAdvice]:
+    waits, steps = step.run.culprits.warm_up, step.run.reported
+    if not (waits or step.run.is_warm_up) or (steps and not step.run.is_warm_up):
+        return
+    causes = [cause for cause, _ in sorted(waits, key=waits.__getitem__, reverse=True)]
+    labels = (
+        WARM_UP_LABELS.get(cause) for cause in [*causes, *(s.left_out for s in steps)] if cause
+    )
+    what = in_words(dict.fromkeys(filter(None, labels)))
+    location = with_most_time((location, seconds) for (_, location), seconds in waits.items())
+    finding = f"The trace includes warm-up: {what}{in_place(location, _MOST_OF_ALL)}."
+    if step.run.is_warm_up:
+        finding += " Its times do not describe a steady step."
+    if step.run.step_count > 2:
+        finding += " If later steps do the same, the program repeats this work in every step."
+    yield TraceAdvice(
+        topic="warm_up",
+        at_stake_s=step.per_step(sum(waits.values())),
+        finding=finding,
+        remedy="Record again after warm-up: run a few steps before the profiler starts"
+        + ("." if step.run.engine else ', as gpufacts.record(loader, "traces/") does.'),
+        location=location,
+    )
+
+
 def launch_bound(step: StepEvidence) -> Iterator[TraceAdvice]:
-    patterns, idle_s = step.run.patterns, step.breakdown["idle_cpu"]
+    culprits = step.run.culprits
+    stalls_s, launches_s = sum(culprits.stalls.values()), sum(culprits.launches.values())
+    # Warm-up, the profiler and cudaGraphLaunch itself are not the program's to shorten.
+    idle_s = min(step.per_step(stalls_s + launches_s), step.breakdown["idle_cpu"])
     if idle_s <= _LEAST_IDLE * step.step_s:
         return
-    place, _ = patterns.stalls.longest() or ("", 0.0)
-    if step.per_step(sum(patterns.stalls.values())) > idle_s / 2:
-        finding = f"The GPU waits for milliseconds at a time, most of all in {short_name(place)}."
-        remedy = "Shorten the CPU's long pauses between launches."
-    elif patterns.kernels_in_graphs > patterns.kernels / 2:
-        finding = "The GPU waits for the CPU between CUDA graphs."
-        remedy = "Capture more of the step in one graph, or do less on the CPU between graphs."
-    else:
-        kernels = step.per_step(patterns.kernels)
-        busy_s = sum(step.breakdown[part] for part in STEP_PARTS if part not in IDLE_PARTS)
-        finding = (
-            f"The GPU waits for the CPU to launch {kernels:,.0f} kernels of "
-            f"{busy_s / max(kernels, 1) * 1e6:,.0f} us on average. The profiler adds to that wait."
+    advice = _long_pauses(step, idle_s) if stalls_s > launches_s else _many_launches(step, idle_s)
+    if advice:
+        yield advice
+
+
+def _long_pauses(step: StepEvidence, idle_s: float) -> TraceAdvice | None:
+    if step.run.engine:
+        return None
+    stalls = step.run.culprits.stalls
+    location = location_of(stalls)
+    there = SecondsBy({stall: time for stall, time in stalls.items() if stall.location == location})
+    kernel = max(there, key=there.__getitem__).name
+    finding = "The GPU waits for milliseconds at a time"
+    finding += in_place(location, _MOST_OF_ALL) or ", while the CPU is outside any operator"
+    finding += f". It waits longest before the kernel {short_name(kernel)}." if kernel else "."
+    if not location:
+        finding += " Record with with_stack=True to see which function that is."
+    return TraceAdvice(
+        topic="launch_bound",
+        at_stake_s=idle_s,
+        finding=finding,
+        remedy="Shorten the CPU's long pauses between launches.",
+        location=location,
+        operators=names_of(there),
+    )
+
+
+def _many_launches(step: StepEvidence, idle_s: float) -> TraceAdvice | None:
+    patterns, culprits = step.run.patterns, step.run.culprits
+    location = with_most_time(culprits.launches.items())
+    launches = step.per_step(patterns.launched_kernels)
+    finding = "The GPU waits for the CPU"
+    if launches >= 1:
+        mean_s = patterns.launched_s / patterns.launched_kernels
+        finding += (
+            f" to launch {pluralize(round(launches), 'kernel')} of {duration(mean_s)} on average"
         )
-        remedy = 'Use CUDA graphs, as torch.compile(mode="reduce-overhead") does.'
-    yield TraceAdvice(topic="launch_bound", at_stake_s=idle_s, finding=finding, remedy=remedy)
+    finding += f"{in_place(location, _MOST_OF_ALL)}."
+    remedy: str | None = 'Use CUDA graphs, as torch.compile(mode="reduce-overhead") does.'
+    if patterns.graph_launches:
+        finding += f" CUDA graphs already run {percent(patterns.replayed_share)} of kernel time."
+        remedy = "Capture more of the step in the CUDA graph, or do less on the CPU outside it."
+    if step.run.engine:
+        remedy = _engine_graphs(step)
+    elif culprits.inner_syncs and (
+        syncs := round(step.per_step(sum(culprits.inner_syncs.values())))
+    ):
+        name = names_of(culprits.inner_syncs)[0]
+        location = with_most_time(
+            (sync.location, count)
+            for sync, count in culprits.inner_syncs.items()
+            if sync.name == name
+        )
+        where = name if location == name else name + in_place(location)
+        if syncs <= _FEW_SYNCS:
+            finding += f" First remove the synchronization of {where}, which no capture can span."
+        else:
+            remedy = (
+                f"Remove the {syncs:,} synchronizations {step.span}, so that the CPU can run ahead."
+            )
+            finding += (
+                f" Most of the synchronizations come from {where}. They also rule out capturing the "
+                "step as a graph."
+            )
+    if not step.run.untraced_step_s:
+        finding += " The profiler adds to the wait."
+    if not remedy:
+        return None
+    return TraceAdvice(
+        topic="launch_bound", at_stake_s=idle_s, finding=finding, remedy=remedy, location=location
+    )
+
+
+def _engine_graphs(step: StepEvidence) -> str | None:
+    """Return the engine's switch for more graphs, or None if it already replays all that it can."""
+    run = step.run
+    if not run.engine:
+        return None
+    if not run.patterns.graph_launches:
+        is_prefill = run.engine == "SGLang" and run.kind in ("prefill", "mixed")
+        return SGLANG_PREFILL_GRAPHS if is_prefill else REMEDIES[run.engine].use_graphs
+    is_piecewise = step.per_step(run.patterns.graph_launches) > _MOST_FULL_GRAPHS
+    return REMEDIES[run.engine].use_full_graphs if is_piecewise and run.kind == "decode" else None
 
 
 def queued_idle(step: StepEvidence) -> Iterator[TraceAdvice]:
@@ -82,7 +177,9 @@ def queued_idle(step: StepEvidence) -> Iterator[TraceAdvice]:
 
 
 def synchronisation(step: StepEvidence) -> Iterator[TraceAdvice]:
-    name, _ = step.run.patterns.syncs.longest() or ("", 0.0)
+    if not (longest := step.run.culprits.syncs.longest()):
+        return
+    name, location = longest[0].name or "", longest[0].location
     if name in ("aten::item", "aten::is_nonzero", "aten::_local_scalar_dense"):
         culprit = ".item(), or a tensor used as a condition,"
         remedy = "Keep values on the GPU, and call .item() only every few steps."
@@ -93,76 +190,65 @@ def synchronisation(step: StepEvidence) -> Iterator[TraceAdvice]:
         culprit, remedy = name, f"Replace {name} by operators that need no value from the GPU."
     else:
         culprit = name.partition("_")[0]
-        remedy = "Remove the synchronisation, unless it is only there to time the step."
+        remedy = "Remove the synchronization, unless it is only there to time the step."
+    if engine := step.run.engine:
+        # An engine waits for each step's tokens. Its switch changes nothing about any other wait.
+        if step.run.kind != "decode" or "DeviceSynchronize" in name:
+            return
+        remedy = REMEDIES[engine].overlap_scheduling
+    if location != name:
+        culprit += in_place(location)
     yield TraceAdvice(
         topic="synchronisation",
         at_stake_s=step.breakdown["idle_sync"],
         finding=f"{culprit} makes the CPU wait until the GPU has nothing left to run.",
         remedy=remedy,
+        location=location,
+        operators=names_of(step.run.culprits.syncs),
     )
 
 
 def copies(step: StepEvidence) -> Iterator[TraceAdvice]:
-    exposed_s = step.breakdown["copies"]
-    pageable_s = min(step.per_step(step.run.patterns.pageable_copies), exposed_s)
+    patterns, exposed_s = step.run.patterns, step.breakdown["copies"]
+    if step.run.engine:
+        return
+    pageable_s = min(step.per_step(sum(patterns.pageable_copies.values())), exposed_s)
+    location = location_of(patterns.pageable_copies)
     yield TraceAdvice(
         topic="pageable_copies",
         at_stake_s=pageable_s,
-        finding="Copies to or from pageable host memory are slow, and hold up the CPU.",
+        finding="Copies to or from pageable host memory are slow and hold up the CPU"
+        f"{in_place(location, _MOST_OF_ALL)}.",
         remedy="Use pin_memory=True, and copy with non_blocking=True.",
+        location=location,
     )
-    if longest := step.run.patterns.copies.longest():
-        finding, remedy = _COPY_ADVICE[longest[0]]
-        yield TraceAdvice(
-            topic="copies", at_stake_s=exposed_s - pageable_s, finding=finding, remedy=remedy
-        )
+    if not patterns.copies:
+        return
+    direction = with_most_time((copy.name, seconds) for copy, seconds in patterns.copies.items())
+    if direction == "DtoD" and exposed_s - pageable_s < _LEAST_DEVICE_COPIES * step.step_s:
+        return
+    location = with_most_time(
+        (copy.location, seconds)
+        for copy, seconds in patterns.copies.items()
+        if copy.name == direction
+    )
+    finding, remedy = _COPY_ADVICE[direction or ""]
+    yield TraceAdvice(
+        topic="copies",
+        at_stake_s=exposed_s - pageable_s,
+        finding=f"{finding}{in_place(location, _MOST_OF_ALL)}.",
+        remedy=remedy,
+        location=location,
+        operators=("aten::copy_",) if direction == "DtoD" else (),
+    )
 
 
 def data_loading(step: StepEvidence) -> Iterator[TraceAdvice]:
+    location = location_of(step.run.culprits.loads)
     yield TraceAdvice(
         topic="data_loading",
         at_stake_s=step.breakdown["idle_data"],
-        finding="The GPU waits for the next batch.",
+        finding=f"The GPU waits for the next batch{in_place(location, ', in ')}.",
         remedy="Raise the DataLoader's num_workers, or make each sample cheaper to prepare.",
-    )
-
-
-def communication(step: StepEvidence) -> Iterator[TraceAdvice]:
-    exposed_s = step.breakdown["communication"]
-    if step.stragglers:
-        # What the straggler itself spends is transfer; the others' excess is their wait for it.
-        exposed_s = step.ranks[step.stragglers[0]].breakdown["communication"]
-        yield _straggler(step)
-    finding = "No computation hides this communication."
-    if step.run.skipped.missing_ranks or not any(rank.waiting for rank in step.ranks.values()):
-        finding += " All ranks' traces would show how much of it waits for a slower rank."
-    remedy = "Overlap communication with computation, or send less."
-    if step.run.skipped.missing_ranks and len(step.ranks) > 1:
-        remedy = "Check the missing ranks for a straggler, then overlap communication or send less."
-    yield TraceAdvice(topic="communication", at_stake_s=exposed_s, finding=finding, remedy=remedy)
-
-
-def _straggler(step: StepEvidence) -> TraceAdvice:
-    latest, stragglers = step.stragglers[0], set(step.stragglers)
-    slow = step.ranks[latest]
-    others = [rank for key, rank in step.ranks.items() if key not in stragglers]
-    usual = {part: median(rank.breakdown[part] for rank in others) for part in STEP_PARTS}
-    part = max(_EXTRA_TIME, key=lambda part: slow.breakdown[part] - usual[part])
-    extra_s = slow.breakdown[part] - usual[part]
-    doing = "it starts its steps later"
-    if extra_s > LEAST_AT_STAKE * slow.step_s:
-        doing = _EXTRA_TIME[part].format(duration(extra_s))
-        if part == "idle_cpu" and (phase := step.run.ranks[latest].phases.longest()):
-            doing += f", most of all in {short_name(phase[0])}"
-    where = "process and its host" if part in IDLE_PARTS else "share of the work and its GPU"
-    who, remedy = f"rank {slow.rank}", f"Speed up rank {slow.rank}, the straggler."
-    if len(numbers := sorted({number for number, _ in stragglers})) > 1:
-        names = some_of(numbers, most=_MOST_RANKS_NAMED)
-        who = f"all {len(numbers):,}. The latest is rank {slow.rank}"
-        remedy = f"Speed up the stragglers, ranks {names}."
-    return TraceAdvice(
-        topic="straggler",
-        at_stake_s=max(usual["communication"] - slow.breakdown["communication"], extra_s),
-        finding=f"The other ranks wait for {who}: {doing}. Look at its {where}.",
-        remedy=remedy,
+        location=location,
     )

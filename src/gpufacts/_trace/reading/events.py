@@ -13,6 +13,7 @@ import msgspec
 
 from gpufacts._profiles.launch import UNSPECIFIED
 from gpufacts._trace.reading.recording import RecordedFacts
+from gpufacts._trace.reading.serving import batch_of
 from gpufacts._trace.reading.stacks import PythonStacks
 
 # What a kernel, a copy or a memset was for.
@@ -25,6 +26,9 @@ WorkCategory = Literal[
     "communication",
     "copies",
 ]
+
+# The name of a replay that Nsight Systems recorded as a whole.
+WHOLE_GRAPH = "CUDA graph"
 
 _STEP = re.compile(r"ProfilerStep#([0-9]{1,18})")
 # Real programs seldom nest their ranges deeper than this.
@@ -160,13 +164,23 @@ class HostEvents:
         # Kernel launches whose kernel the profiler did not record.
         self.lost_launches = _lost_launches(calls, recorded)
         self.names = {span.name for span in self.all_ranges()}
-        # The number of each step, by the name of its range.
-        self.step_numbers = {
+        # The N of each ProfilerStep#N, by its name.
+        self.profiler_steps = {
             match[0]: int(match[1]) for match in map(_STEP.fullmatch, self.names) if match
         }
-        # The ranges of the steps, in order.
-        self.steps = [span for span in self.all_ranges() if span.name in self.step_numbers]
-        self.steps.sort(key=attrgetter("start"))
+        serving = {name for name in self.names if name.startswith(("execute_", "step["))}
+        serving = set(filter(batch_of, serving))
+        # Every name that marks a step. A serving engine's names repeat, and have no number.
+        self.step_numbers = self.profiler_steps | dict.fromkeys(serving, -1)
+        # The ranges of the steps in order, and the number of each.
+        marks = serving or self.profiler_steps
+        self.steps = [span for span in self.all_ranges() if span.name in marks]
+        self.steps.sort(key=lambda span: (span.start, -span.end))
+        self.numbers_of_steps: Sequence[int] = [self.step_numbers[s.name] for s in self.steps]
+        if serving:
+            self.steps = list(_outermost(self.steps))
+            first = min(self.profiler_steps.values(), default=1)
+            self.numbers_of_steps = range(first, first + len(self.steps))
         self._by_end: dict[Hashable, list[HostRange]] = {}
         self._starts: dict[Hashable, list[float]] = {}
         for thread, spans in ranges.items():
@@ -200,6 +214,14 @@ class HostEvents:
 
     def around(self, call: CudaCall) -> HostRange | None:
         return self.innermost(call.thread, (call.start + call.end) / 2)
+
+
+def _outermost(spans: Iterable[HostRange]) -> Iterator[HostRange]:
+    """SGLang may mark one step twice, with one range inside the other."""
+    outer = None
+    for span in spans:
+        if outer is None or (span.start + span.end) / 2 > outer.end:
+            yield (outer := span)
 
 
 def _lost_launches(
@@ -255,6 +277,8 @@ class Timeline:
     origin: Origin = field(default_factory=Origin)
     # Which of the file's processes this is, from 0.
     process: int = 0
+    # Its name, which only Nsight Systems records.
+    process_name: str = ""
     # Whether this kind of trace can hold the shapes of operators.
     may_have_shapes: bool = True
     # How many of the file's events had no usable time. Each of its timelines gives the same number.

@@ -28,8 +28,8 @@ _FILES_NAMED = 3
 
 MAX_UNPACKED_GB = 4
 HOW_TO_RECORD = (
-    "To record one, run a few steps inside `torch.profiler.profile(record_shapes=True)` and call "
-    "its export_chrome_trace."
+    'To record one, loop over `gpufacts.record(loader, "traces/")` in your training script, or '
+    "export a run of torch.profiler that has record_shapes on."
 )
 
 # A trace's header is far shorter than this, and all the rest is events.

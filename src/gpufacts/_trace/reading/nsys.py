@@ -10,7 +10,14 @@ from typing import Any
 
 from gpufacts._core.errors import InputError
 from gpufacts._profiles.text.source import Progress
-from gpufacts._trace.reading.events import Activity, CudaCall, HostEvents, HostRange, Timeline
+from gpufacts._trace.reading.events import (
+    WHOLE_GRAPH,
+    Activity,
+    CudaCall,
+    HostEvents,
+    HostRange,
+    Timeline,
+)
 
 _NANOSECOND = 1e-9
 # A global thread ID is the process's, followed by 24 bits for the thread.
@@ -63,6 +70,11 @@ class _Export:
         # Launchers give rank N the Nth GPU, and start the ranks in order.
         order = sorted(work, key=lambda key: key[::-1])
         processes = list(dict.fromkeys(process for process, _ in order))
+        names = {
+            row["globalPid"] >> _THREAD_BITS: str(row.get("name"))
+            for row in map(dict, self._rows("PROCESSES", "*"))
+            if row.get("globalPid")
+        }
         return [
             Timeline(
                 host=hosts[process],
@@ -70,6 +82,7 @@ class _Export:
                 device_index=device,
                 device=self._gpu(process, device),
                 process=processes.index(process),
+                process_name=names.get(process, ""),
                 may_have_shapes=False,
                 skipped_events=self._skipped,
             )
@@ -127,7 +140,7 @@ class _Export:
             yield row, Activity("kernel", name, start, duration)
         # Unless asked to trace their nodes, Nsight Systems records each graph's replay as a whole.
         for row, start, duration in rows("GRAPH_TRACE"):
-            yield row, Activity("kernel", "CUDA graph", start, duration)
+            yield row, Activity("kernel", WHOLE_GRAPH, start, duration)
         for row, start, duration in rows("MEMCPY", ", copyKind, srcKind, dstKind"):
             memory = " (Pageable)" if _PAGEABLE in (row["srcKind"], row["dstKind"]) else ""
             name = f"Memcpy {_DIRECTIONS.get(row['copyKind'], '')}{memory}"

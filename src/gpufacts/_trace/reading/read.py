@@ -173,7 +173,7 @@ def _summarised(
     recording = Recording(
         file=file,
         origin=first.origin,
-        step_numbers=frozenset(first.host.step_numbers.values()),
+        step_numbers=frozenset(first.host.profiler_steps.values()),
         longest_step_s=max((step.end - step.start for step in first.host.steps), default=0.0),
         may_be_a_rank=len(processes) == 1 and _communicates(first),
         gpus=len(timelines),
@@ -188,7 +188,7 @@ def _summarised(
 
 
 def _without_strays(timelines: list[Timeline]) -> tuple[list[Timeline], int]:
-    """The GPUs that took part in the run, and the number of kernels on the others."""
+    """Return the GPUs that took part in the run, and the number of kernels on the others."""
     if len(timelines) == 1:
         return timelines, 0
     seconds = [sum(kernel.duration for kernel in timeline.kernels) for timeline in timelines]

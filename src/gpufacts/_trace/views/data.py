@@ -1,7 +1,8 @@
 """A trace as JSON, and its operators as CSV.
 
-Times are totals over the whole file, unless a key says step. A figure that is only a limit is null,
-and at_least or at_most holds the limit.
+The times of ranks, collectives and scopes are totals over the whole file, unless a key says step.
+Those of operators are totals over the reported steps. A figure that is only a bound is null, and
+at_least or at_most holds the bound.
 """
 
 from operator import itemgetter
@@ -21,6 +22,10 @@ def trace_dict(trace: Trace) -> dict[str, Any]:
             "gpu": trace.gpu,
             **_step(trace),
             "counted_fraction": trace.counted_fraction,
+            "judged_fraction": trace.judged_fraction,
+            "engine": trace.engine,
+            "serving": trace.serving,
+            "cpu_waits": trace.cpu_waits,
             "uncounted": trace.uncounted,
             "advice": trace.advice,
             "straggler": trace.straggler,
@@ -55,6 +60,8 @@ def _baseline(trace: Trace) -> dict[str, Any] | None:
         "name": before.name,
         "gpu": before.gpu and before.gpu.name,
         "compares": trace.comparable_baseline is not None,
+        "why_not_comparable": trace.why_not_comparable,
+        "slowdown": trace.slowdown,
         "skipped": before.skipped,
         **_step(before),
         "only_before": [
@@ -74,8 +81,18 @@ def _step(trace: Trace) -> dict[str, Any]:
         "step_count": trace.step_count,
         "total_steps": trace.total_steps,
         "step_s": trace.step_s,
+        "step_range_s": trace.step_range_s,
+        "step_kind": trace.step_kind,
+        "is_warm_up": trace.is_warm_up,
         "breakdown": trace.breakdown,
-        **with_bounds({"flops_utilisation": trace.flops_utilisation}),
+        "untraced_step_s": trace.untraced_step_s,
+        "untraced_breakdown": trace.untraced_breakdown,
+        **with_bounds(
+            {
+                "flops_utilisation": trace.flops_utilisation,
+                "bandwidth_utilization": trace.bandwidth_utilization,
+            }
+        ),
     }
 
 

@@ -11,9 +11,16 @@ from gpufacts._render.kernel_names import short_names
 from gpufacts._render.table import Column, Table
 from gpufacts._render.text import decimal_size, duration, format_estimate, three_digits
 from gpufacts._roofline.views.wording import calls
-from gpufacts._trace.records import IDLE_PARTS, STEP_PARTS, StepPart, TraceCollective, TraceRank
+from gpufacts._trace.records import (
+    IDLE_PARTS,
+    STEP_PARTS,
+    ServingSteps,
+    StepPart,
+    TraceCollective,
+    TraceRank,
+)
 from gpufacts._trace.result import Trace
-from gpufacts._trace.views.wording import PART_LABELS, part_time, share, steps_per_rank
+from gpufacts._trace.views.wording import PART_LABELS, part_time, share, step_name
 
 # A colour of PALETTE, and a hatch in matplotlib's notation. Idle time is always pale.
 PAINTS: dict[StepPart, tuple[str, str]] = {
@@ -126,14 +133,21 @@ def breakdown_table(trace: Trace) -> Table[StepPart]:
     ]
 
     def time_in(run: Trace) -> Callable[[StepPart], Estimate]:
+        if run.untraced_breakdown:
+            # Beside the time with the profiler off, the traced time no longer stands in for it.
+            return lambda part: Estimate(part_time(part, run.breakdown[part]).value)
         return lambda part: part_time(part, run.breakdown[part])
 
-    heading = "Where a step goes" if trace.step_count else "Where the time goes"
+    heading = f"Where a {step_name(trace)} goes" if trace.step_count else "Where the time goes"
     columns: list[Column[StepPart]] = [
         Column(heading, PART_LABELS.get, wraps=True, css_class=lambda part: f"word part {part}"),
         Column("Time", time_in(trace), duration),
         Column("Share", lambda part: divided(time_in(trace)(part), trace.step_s), share),
     ]
+    if untraced := trace.untraced_breakdown:
+        columns.append(
+            Column("Profiler off", lambda part: part_time(part, untraced[part]).value, duration)
+        )
     if before:
         columns.append(Column("Before", time_in(before), duration))
     if len(trace.ranks) > 1:
@@ -155,10 +169,32 @@ def _extreme_rank(heading: str, trace: Trace, choose: Callable[..., TraceRank]) 
     )
 
 
+def serving_table(trace: Trace) -> Table[ServingSteps]:
+    """List a serving engine's kinds of step, each by its mean."""
+
+    def kind(steps: ServingSteps) -> str:
+        return steps.kind.capitalize() + (" (warm-up)" if steps.is_warm_up else "")
+
+    def idle(steps: ServingSteps) -> Estimate | None:
+        idle_s = sum(steps.breakdown[part] for part in IDLE_PARTS)
+        return divided(part_time("idle_cpu", idle_s), steps.step_s)
+
+    columns: list[Column[ServingSteps]] = [
+        Column("Kind of step", kind, css_class="word"),
+        Column("Steps", lambda row: row.step_count, calls),
+        Column("Batch", lambda row: row.batch_size, calls),
+        Column("Tokens", lambda row: row.tokens, calls),
+        Column("Time", lambda row: row.step_s, duration),
+        Column("Per token", lambda row: row.time_per_token_s, duration),
+        Column("Idle", idle, share),
+    ]
+    return Table(columns, trace.serving)
+
+
 def collective_table(trace: Trace, top: int | None = None) -> Table[TraceCollective]:
-    collectives = trace.collectives[:top]
+    collectives = trace._communication.collectives[:top]
     names = short_names([row.name for row in collectives], _NAME_WIDTH)
-    steps = steps_per_rank(trace)
+    steps = trace._communication.steps
     columns: list[Column[TraceCollective]] = [
         Column("Collective", lambda row: names[row.name], wraps=True, css_class="word"),
         Column("Size", lambda row: row.bytes or None, decimal_size, unknown=""),

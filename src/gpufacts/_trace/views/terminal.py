@@ -2,8 +2,12 @@
 
 from gpufacts._render.table import Column, Table
 from gpufacts._render.text import paragraph, sections, terminal_width
+from gpufacts._roofline.kernel import RooflineKernel
+from gpufacts._roofline.views.changes import changes
 from gpufacts._roofline.views.one_step import one_step
 from gpufacts._roofline.views.tables import comparison_table, main_table
+from gpufacts._trace.advice.evidence import place_name
+from gpufacts._trace.operators.totals import total_of
 from gpufacts._trace.places.place import ScopeKind
 from gpufacts._trace.records import StepPart
 from gpufacts._trace.result import Trace
@@ -18,17 +22,31 @@ _BAR_WIDTH = 32
 def trace_text(trace: Trace, top: int | None = None, by: ScopeKind | None = None) -> str:
     if by:
         return sections([paragraph(wording.title(trace)), places_text(trace, by, top)])
+    operators = _operators(trace, top or _OPERATORS)
     blocks = [
         "\n".join(map(paragraph, (wording.title(trace), *wording.summary(trace)))),
         paragraph(wording.headline(trace)),
+        _serving(trace),
+        # A comparison opens on what changed.
+        operators if trace.roofline.compared else "",
         _breakdown(trace),
+        paragraph(wording.cpu_waits(trace)) if trace.advice else "",
         _coverage(trace),
-        _operators(trace, top or _OPERATORS),
+        "" if trace.roofline.compared else operators,
         _ranks(trace, top or _COLLECTIVES),
         "\n".join(paragraph(note, first="Note: ") for note in trace.notes),
         _advice(trace, None if top else _ADVICE),
     ]
     return sections(blocks)
+
+
+def _serving(trace: Trace) -> str:
+    table = tables.serving_table(trace).text()
+    others = [steps.kind for steps in trace.serving if steps.kind != trace.step_kind]
+    if not others:
+        return table
+    hint = f"The rest is about {trace.step_kind}. For {others[0]}, add --step-kind {others[0]}."
+    return f"{table}\n{paragraph(hint)}"
 
 
 def _breakdown(trace: Trace) -> str:
@@ -53,15 +71,23 @@ def _operators(trace: Trace, top: int) -> str:
     if not roofline.kernels:
         return ""
     if roofline.compared:
+        if not any(change.is_notable for change in changes(roofline)):
+            return "No operator's time changed by more than it varies from step to step."
         return f"What changed most {wording.scope(trace)}:\n{comparison_table(roofline, top)}"
     more = " (--top N lists more)" if len(roofline.kernels) > top else ""
-    table = main_table(roofline, roofline.kernels[:top])
+    table = main_table(roofline, roofline.kernels[:top], _place_of)
     return f"Operators {wording.scope(trace)}{more}:\n{table}"
+
+
+def _place_of(kernel: RooflineKernel) -> str | None:
+    locations = total_of(kernel).locations
+    location = max(locations, key=locations.__getitem__, default=None)
+    return place_name(location) if location and location != kernel.name else None
 
 
 def _ranks(trace: Trace, top: int) -> str:
     lines = []
-    if trace.collectives:
+    if trace._communication.collectives:
         lines += [
             f"Collectives {wording.scope(trace)}:",
             tables.collective_table(trace, top).text(),

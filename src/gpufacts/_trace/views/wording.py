@@ -2,17 +2,18 @@
 
 import os
 
-from gpufacts._core.estimate import Estimate, at_most, ratio
+from gpufacts._core.estimate import Estimate, at_most, exact, ratio
 from gpufacts._render.kernel_names import short_names
-from gpufacts._render.text import duration, format_estimate, percent, pluralize, shorten
-from gpufacts._roofline.notes import RUNS_DO_NOT_COMPARE
+from gpufacts._render.text import duration, format_estimate, in_words, percent, pluralize, shorten
 from gpufacts._roofline.views.changes import speed_change
+from gpufacts._trace.advice.evidence import in_place
 from gpufacts._trace.operators.counting import UncountedCause
-from gpufacts._trace.records import StepPart, TraceAdvice
+from gpufacts._trace.reading.events import WHOLE_GRAPH
+from gpufacts._trace.records import StepPart, TraceAdvice, WaitCause
 from gpufacts._trace.result import Trace
 
 PART_LABELS: dict[StepPart, str] = {
-    "products": "Matrix products",
+    "products": "Matmuls",
     "attention": "Attention",
     "convolutions": "Convolutions",
     "memory_bound": "Memory-bound operators",
@@ -20,35 +21,53 @@ PART_LABELS: dict[StepPart, str] = {
     "communication": "Communication, not hidden",
     "copies": "Copies",
     "idle_cpu": "Idle: the CPU is behind",
-    "idle_sync": "Idle: synchronisation",
+    "idle_sync": "Idle: synchronization",
     "idle_data": "Idle: data loading",
     "idle_other": "Idle: between kernels",
 }
 # Each follows a share of the kernel time, and says how to get it counted.
 _CAUSES: dict[UncountedCause, str] = {
-    "no_shapes": "has no shapes: record with record_shapes=True",
+    "no_shapes": "has no shapes: record with gpufacts.record, or with record_shapes=True",
     "no_shapes_in_format": "has no shapes: record with torch.profiler and record_shapes=True",
-    "cuda_graph": "ran in CUDA graphs, which hide their operators: record once without graphs",
-    "no_launch": "has no launch in the trace: synchronise before the recording starts",
+    "cuda_graph": "ran in CUDA graphs, which hide their operators: record once without graphs, "
+    "and give that trace with --shapes-from FILE",
+    "no_launch": "has no launch in the trace: synchronize before the recording starts",
     "no_operator": "was launched outside any operator, such as {name}: record CPU activity, or "
     "state its work with gpufacts.annotate",
     "no_formula": "has no formula, such as {name}: state its work with gpufacts.annotate",
     "not_recorded": "lacks details, such as {name}: {reason}",
-    "upper_limit": "has only an upper limit, such as {name}: {reason}",
+    "upper_limit": "has only an upper bound, such as {name}: {reason}",
 }
+# Dynamo drops the ranges inside a compiled function.
+_IN_COMPILED_CODE = (
+    "has no formula, such as {name}: in compiled code, state its work in the body of a custom "
+    "operator"
+)
+_WAITS: dict[WaitCause, str] = {
+    "pauses": "in long pauses",
+    "launches": "on launches",
+    "graph_launch": "inside cudaGraphLaunch",
+    "profiler": "on the profiler's buffers",
+    "warm_up": "on warm-up",
+}
+# A shorter time is only the rounding of a difference.
+_LEAST_TIME_S = 1e-10
+# Less idle time than this share of a step needs no explanation.
+_LEAST_IDLE_EXPLAINED = 0.1
 _LEAST_SHARE_NAMED = 0.01
 _NAME_WIDTH = 36
 _FILE_WIDTH = 46
 _ENOUGH_JUDGED = 0.9
 
 
-def steps_per_rank(trace: Trace) -> float:
-    return trace.total_steps / len(trace.ranks)
-
-
 def part_time(part: StepPart, seconds: float) -> Estimate:
-    is_inflated = part == "idle_cpu" and seconds > 0
-    return at_most(seconds, "the profiler slows the CPU" if is_inflated else None)
+    if seconds < _LEAST_TIME_S:
+        return Estimate(0.0)
+    return at_most(seconds, "the profiler slows the CPU" if part == "idle_cpu" else None)
+
+
+def step_name(trace: Trace) -> str:
+    return f"{trace.step_kind} step" if trace.step_kind else "step"
 
 
 def share(fraction: float) -> str:
@@ -57,7 +76,7 @@ def share(fraction: float) -> str:
 
 def scope(trace: Trace) -> str:
     """Say what the figures of a table cover."""
-    span = "in one step" if trace.step_count else "in the whole trace"
+    span = f"in one {step_name(trace)}" if trace.step_count else "in the whole trace"
     return f"{span} of one rank" if len(trace.ranks) > 1 else span
 
 
@@ -66,11 +85,12 @@ def title(trace: Trace) -> str:
     name = shorten(os.path.basename(os.path.normpath(trace.name)), _FILE_WIDTH)
     if not trace.step_count:
         return f"{name}: {duration(trace.step_s)}, with no steps marked"
-    return f"{name}: {pluralize(trace.step_count, 'step')} of {duration(trace.step_s)}"
+    return f"{name}: {pluralize(trace.step_count, step_name(trace))} of {duration(trace.step_s)}"
 
 
 def _ranks_and_gpu(trace: Trace) -> str | None:
     gpu = f" on {trace.gpu}" if trace.gpu else ""
+    gpu += f" under {trace.engine}" if trace.engine else ""
     if len(trace.ranks) > 1:
         return f"Times are the mean of {_ranks_read(trace)}{gpu}."
     if trace.skipped.missing_ranks:
@@ -85,12 +105,56 @@ def _ranks_read(trace: Trace) -> str:
 
 def summary(trace: Trace) -> list[str]:
     """The sentences under the title."""
-    return list(filter(None, (_ranks_and_gpu(trace), _comparison(trace), _projection(trace))))
+    sentences = (_comparison, _ranks_and_gpu, _spread, _untraced, _tokens, _projection)
+    return [text for sentence in sentences if (text := sentence(trace))]
+
+
+def _spread(trace: Trace) -> str | None:
+    shortest, longest = map(duration, trace.step_range_s or (0, 0))
+    return None if shortest == longest else f"The steps take {shortest} to {longest}."
+
+
+def _untraced(trace: Trace) -> str | None:
+    if not (trace.untraced_step_s and trace.untraced_breakdown):
+        return None
+    text = f"With the profiler off, a step takes {duration(trace.untraced_step_s)}"
+    idle_s = part_time("idle_cpu", trace.untraced_breakdown["idle_cpu"]).value
+    if not idle_s:
+        return f"{text}, and the GPU does not wait for the CPU."
+    return f"{text}, and the GPU waits {duration(idle_s)} of it for the CPU."
+
+
+def _tokens(trace: Trace) -> str | None:
+    for steps in trace.serving:
+        if steps.kind == trace.step_kind == "decode" and steps.tokens == steps.batch_size:
+            return (
+                f"Each request gets a token every {duration(steps.step_s)}. At batch size "
+                f"{round(steps.batch_size, 1):,g}, that is {steps.batch_size / steps.step_s:,.0f} "
+                "tokens/s in all."
+            )
+    return None
+
+
+def cpu_waits(trace: Trace) -> str:
+    """Say what the CPU does while the GPU waits for it, unless the advice does."""
+    idle_s = (trace.untraced_breakdown or trace.breakdown)["idle_cpu"]
+    is_advised = trace.is_warm_up or any(one.topic == "launch_bound" for one in trace.advice)
+    if is_advised or idle_s <= _LEAST_IDLE_EXPLAINED * trace.step_s:
+        return ""
+    parts = [
+        f"{duration(wait.idle_s)} {_WAITS[wait.cause]}"
+        + (in_place(wait.location, " (most in ") + ")" if wait.location and not index else "")
+        for index, wait in enumerate(trace.cpu_waits)
+        if wait.idle_s >= _LEAST_SHARE_NAMED * trace.step_s
+    ]
+    return f"While the GPU waits, the CPU spends {in_words(parts)}." if parts else ""
 
 
 def headline(trace: Trace) -> str:
     """The one thing to fix first, or that nothing stands out."""
     if not trace.advice:
+        if waits := cpu_waits(trace):
+            return f"No fix is certain. {waits}"
         judged_s = sum(row.duration_s for row in trace.operators if row.kernel.verdict.is_judged)
         judged = ratio(judged_s, sum(row.duration_s for row in trace.operators)) or 0
         if judged >= _ENOUGH_JUDGED:
@@ -100,34 +164,57 @@ def headline(trace: Trace) -> str:
             return "Nothing stands out to fix."
         return f"Nothing stands out to fix, but {percent(1 - judged)} of kernel time is not judged."
     first = trace.advice[0]
-    share_text = percent(ratio(first.at_stake_s, trace.step_s))
+    if trace.is_warm_up:
+        return f"This is a trace of warm-up. {first.remedy}"
+    share_text = _share_at_stake(trace, first)
     whole = "a step" if trace.step_count else "the time"
     return f"To save up to {share_text} of {whole}, {first.remedy[0].lower()}{first.remedy[1:]}"
 
 
+def _share_at_stake(trace: Trace, advice: TraceAdvice) -> str:
+    return percent(
+        ratio(advice.at_stake_s, sum((trace.untraced_breakdown or trace.breakdown).values()))
+    )
+
+
 def advice_line(trace: Trace, advice: TraceAdvice) -> str:
-    share = percent(ratio(advice.at_stake_s, trace.step_s))
-    at_stake = f"Up to {duration(advice.at_stake_s)} ({share}) is at stake."
-    return f"{advice.remedy} {advice.finding} {at_stake}"
+    at_stake = f"{duration(advice.at_stake_s)} ({_share_at_stake(trace, advice)})"
+    if advice.topic != "warm_up":
+        return f"{advice.remedy} {advice.finding} This could save up to {at_stake}."
+    cost = f" The GPU waits {at_stake} for it." if advice.at_stake_s else ""
+    return f"{advice.remedy} {advice.finding}{cost}"
 
 
 def coverage(trace: Trace) -> list[str]:
-    """The utilisation and the share of the time that was counted; then why the rest was not."""
+    """The utilization and the share of the time that was counted; then why the rest was not."""
     utilisation = (
         format_estimate(trace.flops_utilisation, _small_percent)
         if trace.flops_utilisation
         else "unknown"
     )
-    exact = trace.counted_fraction
-    # A share just short of all must not round up to it.
-    share = f"{min(exact, 0.999):.1%}" if exact and 0.99 < exact < 1 - 1e-9 else percent(exact)
-    lines = [f"Hardware FLOPs utilisation: {utilisation}. Kernel time counted: {share}."]
+    first = f"Hardware FLOPs utilization: {utilisation}."
+    if trace.bandwidth_utilization:
+        bandwidth = format_estimate(trace.bandwidth_utilization, _small_percent)
+        first += f" DRAM bandwidth utilization: {bandwidth}."
+    lines = [
+        f"{first} Kernel time counted: {_share_of_all(trace.counted_fraction)}; with a share of a "
+        f"roof: {_share_of_all(trace.judged_fraction)}."
+    ]
     for part in trace.uncounted:
         if part.fraction >= _LEAST_SHARE_NAMED:
             name = short_names([part.example], _NAME_WIDTH)[part.example]
-            why = _CAUSES[part.cause].format(name=name, reason=part.reason)
+            template = _IN_COMPILED_CODE if part.is_compiled else _CAUSES[part.cause]
+            if part.example == WHOLE_GRAPH:
+                template = "ran in CUDA graphs, whose kernels were not recorded"
+            why = template.format(name=name, reason=part.reason)
             lines.append(f"{percent(part.fraction)} {why}.")
     return lines
+
+
+def _share_of_all(fraction: float | None) -> str:
+    """A share just short of all must not round up to it."""
+    is_nearly_all = fraction and 0.99 < fraction < 1 - 1e-9
+    return f"{min(fraction or 0, 0.999):.1%}" if is_nearly_all else percent(fraction)
 
 
 def _small_percent(fraction: float) -> str:
@@ -138,12 +225,16 @@ def ranks_summary(trace: Trace) -> list[str]:
     """Who waits for whom. Empty for one rank."""
     if len(trace.ranks) < 2:
         return []
-    steps = steps_per_rank(trace)
-    waits = [(rank.rank, rank.waiting.value / steps) for rank in trace.ranks if rank.waiting]
+    waiting, steps = trace._communication.waiting, trace._communication.steps
+    waits = [(rank, wait.value / steps) for (rank, _), wait in waiting.items()]
     if not waits:
         unmatched = "The ranks' collectives do not match, so waiting is unknown."
         return [unmatched] if trace.collectives else []
-    is_exact = all(rank.waiting_s is not None for rank in trace.ranks if rank.communication_s)
+    is_exact = all(
+        exact(waiting.get((rank.rank, rank.device))) is not None
+        for rank in trace.ranks
+        if rank.communication_s
+    )
     at_least = "" if is_exact else "at least "
     others = [seconds for rank, seconds in waits if rank != trace.straggler]
     spread = at_least + " to ".join(dict.fromkeys(map(duration, (min(others), max(others)))))
@@ -165,13 +256,18 @@ def ranks_summary(trace: Trace) -> list[str]:
 def _comparison(trace: Trace) -> str | None:
     if not (before := trace.baseline):
         return None
-    if not trace.comparable_baseline:
-        return RUNS_DO_NOT_COMPARE
-    subject = "A step" if trace.step_count else "The whole trace"
+    if trace.why_not_comparable:
+        return trace.why_not_comparable
+    subject = f"A {step_name(trace)}" if trace.step_count else "The whole trace"
     where = f" on {before.gpu}" if before.gpu and str(before.gpu) != str(trace.gpu) else ""
     if before.skipped.missing_ranks:
         where += f" ({_ranks_read(before)})"
     change = speed_change(ratio(before.step_s, trace.step_s))
+    spread_s = max(
+        high - low for low, high in (run.step_range_s or (0, 0) for run in (before, trace))
+    )
+    if abs(trace.step_s - before.step_s) < spread_s and change != speed_change(1):
+        change += ", which is within the spread of the steps"
     return (
         f"{subject} took {duration(before.step_s)} in the baseline{where}, and now takes "
         f"{duration(trace.step_s)}: {change}."
