@@ -102,3 +102,25 @@ def test_any_names_are_distinct_printable_and_fit(names, width):
     short = short_names(names + template_names()[::25], width)
     assert len(set(short.values())) == len(short)
     assert all(text.isprintable() and len(text) <= (width or 10**6) for text in short.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        (
+            "void dpsk::gemm::fp8_gemm_kernel<4096u, 7168u, (dpsk::gemm::GemmType)1>(float*)",
+            "m_grouped_fp8_gemm_kernel",
+        ),
+        (
+            "void deep_gemm::sm90_fp8_gemm_1d2d_impl<0u, (deep_gemm::GemmType)2>(float*)",
+            "m_grouped_masked_fp8_gemm_1d2d_impl",
+        ),
+        (
+            "void cutlass::device_kernel<dpsk::grouped_gemm::cuda::fp8_ptp128c::GemmKernel>(int)",
+            "grouped_gemm_fp8_ptp128c",
+        ),
+        ("torchtitan::m_grouped_fp8_gemm_nt_contiguous", "m_grouped_fp8_gemm_nt_contiguous"),
+    ],
+)
+def test_grouped_gemms_keep_what_tells_them_apart(name, short):
+    assert short_names([name], 36)[name] == short

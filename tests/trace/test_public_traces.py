@@ -20,7 +20,13 @@ def test_totals_and_no_row_above_its_roof(public, row):
         total = sum(getattr(rank, key) for rank in result.ranks)
         assert total == pytest.approx(float(row[key]), rel=1e-5), key
     flops = sum(one.total_flops or 0 for one in result.operators if one.name in PRODUCTS)
-    assert flops == pytest.approx(float(row.get("matmul_flops", 0)), rel=1e-6)
+    # The table covers the file. Where a step is left out, each did the same matmuls.
+    reported = (
+        result.total_steps / sum(len(rank.steps) for rank in result.ranks)
+        if result.step_count
+        else 1
+    )
+    assert flops == pytest.approx(float(row.get("matmul_flops", 0)) * reported, rel=1e-6)
     assert sum(result.breakdown.values()) == pytest.approx(result.step_s)
     for kernel in result.roofline.kernels:
         share = kernel.estimate("fraction_of_roof")
@@ -79,3 +85,83 @@ def test_nsight_systems(public):
 def test_refusals(public, name, reason):
     with pytest.raises(gpufacts.InputError, match=reason):
         public(f"{name}.json.gz")
+
+
+def said(result):
+    return " ".join(str(result).split())
+
+
+def remedies(result):
+    return " ".join(one.remedy for one in result.advice)
+
+
+def test_a_first_step_behind_queued_work_is_left_out(public):
+    result = public("h100-nanogpt-2026-02.json.gz")
+    steps = [step.duration_s * 1e3 for step in result.ranks[0].steps]
+    assert steps == pytest.approx([32.0, 81.8, 76.9, 83.0], abs=0.1)
+    assert (result.step_count, result.step_s) == (3, pytest.approx(80.6e-3, abs=1e-4))
+    idle_s = sum(time for part, time in result.breakdown.items() if part.startswith("idle"))
+    assert idle_s == pytest.approx(40e-3, abs=1e-3) and "Left out step 10" in said(result)
+    assert "linear_relu_square_kernel" in result.advice[0].finding
+    assert "CompiledFxGraph" not in said(result) and "annotate" not in said(result)
+
+
+def test_the_steps_of_vllm(public):
+    result = public("vllm-3090-a.json.gz")
+    kinds = [step.kind for step in result.ranks[0].steps]
+    assert kinds == ["prefill", "mixed", *["decode"] * 15, None]
+    # The mixed step's last kernel ends at 58.98 ms, and the last decode step's at 243.19.
+    assert result.step_s == pytest.approx((243.19 - 58.98) / 15e3, rel=1e-3)
+    assert (result.engine, result.step_kind) == ("vLLM", "decode")
+    assert "torch.compile" not in said(result)
+
+
+def test_a_step_that_sglang_marks_twice(public):
+    result = public("sglang-b300-dense-decode.json.gz")
+    (step,) = result.ranks[0].steps
+    assert (result.engine, step.kind, step.batch_size) == ("SGLang", "decode", 16)
+    assert not result.advice and "inside cudaGraphLaunch" in said(result)
+
+
+def test_an_engine_is_told_of_its_own_switches(public):
+    eager, graphed = public("b200-vllm-eager.json.gz"), public("nsys-vllm-graphs.sqlite")
+    assert "--enforce-eager" in remedies(eager) and "cudagraph_mode" in remedies(eager)
+    assert "torch.compile" not in said(eager) + said(graphed)
+    assert not graphed.advice and "--cuda-graph-trace=node" in graphed.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("h100-decode-cold", "module loading"), ("vit-a100-capture-and-replay", "graph capture")],
+)
+def test_a_trace_of_warm_up_gets_that_advice_alone(public, name, cause):
+    (advice,) = public(f"{name}.json.gz").advice
+    assert advice.topic == "warm_up" and cause in advice.finding
+
+
+def test_small_messages_that_take_long_are_waiting(public):
+    (advice,) = public("a100-moe-2rank").advice
+    assert (advice.topic, advice.at_stake_s) == ("imbalance", pytest.approx(16.4e-3, rel=0.01))
+
+
+def test_eager_operators_in_a_compiled_model_are_placed(public):
+    (advice,) = (
+        one for one in public("h100-nanogpt-hook.json.gz").advice if one.topic == "elementwise"
+    )
+    assert "Optimizer.step#NorMuon.step" in advice.remedy and "aten::addcmul_" in advice.operators
+
+
+def test_synchronizations_rule_out_a_capture(public):
+    advised = remedies(public("moe-ep-b200-ref.json.gz"))
+    assert "20 synchronizations" in advised and "CUDA graphs" not in advised
+
+
+def test_matmuls_of_16_rows_are_not_told_to_use_tf32(public):
+    assert "TF32" not in said(public("block-h100-graph.json.gz"))
+
+
+def test_a_graph_is_compared_with_its_eager_twin_by_kernel(public, third_party):
+    eager = third_party("traces/public/mlp-5080-eager.json.gz")
+    result = public("mlp-5080-graph-full.json.gz", baseline=eager)
+    matmuls = [one for one in result.operators if one.category == "products"]
+    assert matmuls and all(one.kernel.before for one in matmuls) and "<0 " not in said(result)

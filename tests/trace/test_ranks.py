@@ -29,7 +29,7 @@ def test_the_straggler_and_what_it_does(tmp_path):
     result = gpufacts.trace(write_ranks(tmp_path, [4000, 4100, 6000, 4000]))
     assert result.straggler == result.to_dict()["straggler"] == 2
     assert [rank.waiting_s for rank in result.ranks] == pytest.approx([4e-3, 3.8e-3, 0, 4e-3])
-    assert "rank 2: its matrix products take 2 ms longer" in result.advice[0].finding
+    assert "rank 2: its matmuls take 2 ms longer" in result.advice[0].finding
     (collective,) = result.collectives
     assert (collective.transfer_s, collective.waiting_s) == pytest.approx((2e-3, 11.8e-3 / 4))
     # 200 MB in 1 ms, times nccl-tests' 2 (n - 1) / n.

@@ -150,7 +150,7 @@ def test_the_llama_step_says_what_to_fix_first(step):
     assert step.advice[0].topic == "elementwise"
     lines = str(step).splitlines()
     assert lines[3].startswith("To save up to 28%") and lines[3].endswith("torch.compile.")
-    assert len(lines) <= 42 and max(map(len, lines)) <= 80
+    assert len(lines) <= 45 and max(map(len, lines)) <= 80
 
 
 def test_a_decode_step_has_bandwidths(traces):

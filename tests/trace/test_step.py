@@ -63,9 +63,8 @@ def test_a_step_is_the_work_that_it_launched_however_far_ahead_the_cpu_is(judge)
     result = judge(made_up)
     steps = [(step.number, microseconds(step.breakdown)) for step in result.ranks[0].steps]
     assert steps == [(3, {"products": 1000}), (4, {"products": 3000})]
-    assert result.step_s == pytest.approx(2e-3) and result.counted_fraction == pytest.approx(
-        40 / 46
-    )
+    # The kernel from before the recording is in no step, so it does not lower the share.
+    assert result.step_s == pytest.approx(2e-3) and result.counted_fraction == 1
 
 
 def test_steps_that_miss_much_of_the_work_do_not_stand_for_it(judge):
@@ -197,6 +196,6 @@ def test_utilisation_is_a_lower_limit_where_a_kernel_may_have_done_products(judg
     )
     result = judge(made_up.operator("mine::moe", kernel="mystery", us=2000))
     document = result.to_dict()
-    assert document["flops_utilisation"] is None and "utilisation: >28%" in str(result)
+    assert document["flops_utilisation"] is None and "utilization: >28%" in str(result)
     assert document["at_least"]["flops_utilisation"] == pytest.approx(at_peak / 4e-3, rel=1e-3)
     assert "mine::moe" in str(result) and "gpufacts.annotate" in str(result)

@@ -13,6 +13,7 @@ from gpufacts._core.files import StrPath
 from gpufacts._core.gpu import Gpu
 from gpufacts._core.peaks import as_number, precision_name
 from gpufacts._profiles.launch import LEVELS, BytesSource, Launch, Profile
+from gpufacts._render.text import duration
 from gpufacts._resolve.find import GpuSpec, find_gpu, find_gpus, is_capability
 from gpufacts._roofline.analysis import analyse, roofs_alone
 from gpufacts._roofline.notes import RUNS_DO_NOT_COMPARE
@@ -145,7 +146,14 @@ def roofline(
         baseline=replace(old, notes=tuple(before.notes)),
     )
     # A filter asks about some operators, and not about the whole step.
-    return with_steps(result, run, before, whole_step=not (kernel or nvtx))
+    if kernel or nvtx:
+        return with_steps(result, run, before, whole_step=False)
+    subject = "a step" if run.step_count else "the trace"
+    on_idle_time = (
+        f"These are the kernels' times. With idle time, {subject} "
+        f"took {duration(before.step_s)} in the baseline and now takes {duration(run.step_s)}."
+    )
+    return with_steps(replace(result, warnings=(on_idle_time, *result.warnings)), run, before)
 
 
 def _profile_of(run: "Profile | TracedRun") -> Profile:

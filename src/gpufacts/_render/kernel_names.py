@@ -53,6 +53,14 @@ _PLUMBING = re.compile(
 )
 _FUNCTOR_ENDING = re.compile(r"(?:_kernel|_cuda|_impl|_out|CUDA|Kernel|Impl){1,3}$")
 _FILLER = re.compile(r"(?<=[a-z0-9])(?:(?:_cuda)?_kernel|(?:CUDA)?Kernel|Functor)(?![a-z0-9])")
+# A class with one of these names is known by its namespaces, less those that say nothing.
+_GENERIC_CLASS = re.compile(r"(?:Gemm)?Kernel")
+_GENERIC_NAMESPACES = ("cuda", "kernel", "kernels", "device", "cutlass", "gemm")
+# DeepGEMM runs every layout in one template, and this argument tells which.
+_DEEP_GEMM_TYPE = re.compile(r"\((?:deep_gemm|dpsk::gemm)::GemmType\)([123])\b")
+_DEEP_GEMM_LAYOUTS = {"1": "m_grouped", "2": "m_grouped_masked", "3": "k_grouped"}
+# A library's namespace in front of an operator's name.
+_NAMESPACE = re.compile(r"^\w{1,40}::(?=\w{16})")
 _DATA_TYPES = {
     **{name: name for name in ("float", "double", "int", "long", "short", "char", "bool")},
     **dict.fromkeys(("BFloat16", "bfloat16_t", "__nv_bfloat16"), "bf16"),
@@ -154,8 +162,12 @@ def _parse(text: str) -> _Parsed:
     if not function or (signature == text and not _CPP_PARAMETERS.search(text, function.end())):
         return _Parsed(_title(signature or text), signature)
     name, rest = function[1], signature[function.end() :]
+    if layout := _DEEP_GEMM_TYPE.search(rest):
+        return _Parsed(f"{_DEEP_GEMM_LAYOUTS[layout[1]]}_{re.sub(r'^sm[0-9]+_', '', name)}", name)
     if _LAUNCHER.fullmatch(name) and rest.startswith("<"):
         for word in _WORD.findall(_NAMELESS.sub(" ", _POINTER.sub(" ", _CAST.sub("", rest)))):
+            if _GENERIC_CLASS.fullmatch(word) and (title := _by_namespaces(word, rest)):
+                return _Parsed(title, word, name)
             if word not in _DATA_TYPES and not _PLUMBING.fullmatch(word):
                 return _Parsed(_title(_FUNCTOR_ENDING.sub("", word) or word), word, name)
         # A function that is called only "kernel" is known by its namespace, as gemvx::kernel is.
@@ -164,6 +176,13 @@ def _parse(text: str) -> _Parsed:
     if template and len(name + template[0]) <= _SHOWN_WHOLE:
         return _Parsed(name + template[0], name)
     return _Parsed(_title(name), name)
+
+
+def _by_namespaces(word: str, template: str) -> str:
+    """Name a generic class by the last two namespaces around it that say something."""
+    before = template.partition(f"::{word}")[0] if f"::{word}" in template else ""
+    namespaces = re.split(r"[^\w:]", before)[-1].split("::")
+    return "_".join([name for name in namespaces if name not in _GENERIC_NAMESPACES][-2:])
 
 
 def _title(name: str) -> str:
@@ -237,9 +256,9 @@ def _joined(title: str, details: Sequence[str]) -> str:
 
 
 def _fitted(title: str, details: Sequence[str], width: int) -> str:
-    """Drop "kernel" and "Functor", then abbreviate details from the last, then cut the title."""
+    """Drop "kernel", "Functor" and a namespace, then abbreviate details, then cut the title."""
     if len(_joined(title, details)) > width:
-        title = _FILLER.sub("", title)
+        title = _NAMESPACE.sub("", _FILLER.sub("", title))
     details = list(details)
     for place, word in reversed(list(enumerate(details))):
         if len(_joined(title, details)) > width and word.isalpha() and len(word) > 5:

@@ -158,7 +158,6 @@ def _in_common(launches: Sequence[Launch]) -> dict[str, Any]:
         "l1_lacks_bulk_copies": any(_column(launches, "l1_lacks_bulk_copies")),
         "has_negligible_flops": all(_column(launches, "has_negligible_flops")),
         "has_loose_bounds": any(_column(launches, "has_loose_bounds")),
-        "is_outside_steps": all(_column(launches, "is_outside_steps")),
         "origin": launches[0].origin,
         "uncounted_reason": next(filter(None, _column(launches, "uncounted_reason")), None),
     }

@@ -250,7 +250,12 @@ def _is_decode(run: TracedRun, roofline: Roofline, bytes_per_s: float) -> bool:
     memory_s = compute_s = 0.0
     for kernel in roofline.kernels:
         row = total_of(kernel)
-        if row.bytes and kernel.flops and kernel.flops.keys() <= kernel.roofs.keys():
+        if row.category not in ("products", "attention", "convolutions"):
+            continue
+        if row.uncounted or not (row.bytes and kernel.flops.keys() <= kernel.roofs.keys()):
+            # For all that is known, arithmetic took its whole time.
+            compute_s += row.seconds if row.category != "attention" else 0.0
+        else:
             compute_s += sum(n / kernel.roofs[unit].per_second for unit, n in kernel.flops.items())
             memory_s += row.bytes / bytes_per_s if row.category == "products" else 0.0
     return memory_s > _DECODE_MEMORY_OVER_COMPUTE * compute_s

@@ -85,6 +85,7 @@ class IdleTime:
         self, start: float, end: float, launch: CudaCall, kernel: str | None
     ) -> Iterator[Interval]:
         self.pauses.append((start, end, launch.thread))
+        cause = self._warm_up.cause_of(start, end) if self._warm_up.events else None
         index = bisect_right(self._sync_ends, start)
         sync = self.syncs[index] if index < len(self.syncs) else None
         if sync and sync.start < start and sync.end <= end:
@@ -93,12 +94,10 @@ class IdleTime:
             for piece in self._around_loading(start, caught_up, "idle_sync"):
                 yield piece
                 call = sync if piece.part == "idle_sync" else launch
-                self.waits.append(Wait(*piece, call, kernel, None))
+                self.waits.append(Wait(*piece, call, kernel, cause))
             start = caught_up
         for piece in self._around_loading(start, end, "idle_cpu"):
             yield piece
-            is_suspect = self._warm_up.events and piece.part == "idle_cpu"
-            cause = self._warm_up.cause_of(piece.start, piece.end) if is_suspect else None
             self.waits.append(Wait(*piece, launch, kernel, cause))
 
     def _around_loading(self, start: float, end: float, part: StepPart) -> Iterator[Interval]:
@@ -191,7 +190,7 @@ def step_times(timeline: Timeline, kind: StepKind | None = None) -> StepTimes:
     for step, parts in zip(steps, _sum_between(edges, intervals)[::2], strict=True):
         step.breakdown = parts
 
-    reported = []
+    reported, waits = [], idle.waits
     if found.cover_the_work:
         _mark_warm_up(steps, warm_up, idle.waits)
         reported = choose_steps(found, kind)
@@ -201,6 +200,7 @@ def step_times(timeline: Timeline, kind: StepKind | None = None) -> StepTimes:
     else:
         spans = [Span(start, end, start, start)]
         breakdown = _sum_between([start, end], intervals)[0]
+        waits = _until_warm(waits, warm_up)
     return StepTimes(
         steps=tuple(step.record() for step in steps),
         launch_starts=[step.mark.start for step in steps],
@@ -214,7 +214,7 @@ def step_times(timeline: Timeline, kind: StepKind | None = None) -> StepTimes:
             Pause(first, last, thread, _is_within(spans, (first + last) / 2))
             for first, last, thread in idle.pauses
         ],
-        waits=list(_split_at(spans, idle.waits)),
+        waits=list(_split_at(spans, waits)),
         syncs=idle.syncs,
     )
 
@@ -232,6 +232,19 @@ def _mark_warm_up(steps: Sequence[MarkedStep], warm_up: WarmUp, waits: Sequence[
             waited[step] += min(wait.end, step.end) - max(wait.start, step.start)
             if waited[step] > _MOST_WARM_UP * step.duration:
                 step.left_out = step.left_out or wait.warm_up
+
+
+def _until_warm(waits: list[Wait], warm_up: WarmUp) -> list[Wait]:
+    """With no steps to tell apart, a program warms up until its last compilation or capture."""
+    events = [event for event in warm_up.events if event.cause in ALWAYS_WARM_UP]
+    if not events:
+        return waits
+    return [
+        wait._replace(warm_up=wait.warm_up or events[-1].cause)
+        if wait.start < events[-1].end
+        else wait
+        for wait in waits
+    ]
 
 
 def _spans_of(steps: Sequence[MarkedStep]) -> list[Span]:

@@ -63,14 +63,13 @@ def find_culprits(timeline: Timeline, times: StepTimes, places: Places) -> IdleC
         seconds, middle = wait.end - wait.start, (wait.start + wait.end) / 2
         if not times.reports(middle):
             continue
-        if wait.part == "idle_sync":
-            culprits.syncs[synchronizer(wait.call)] += seconds
-            continue
         location = places.at(wait.call.thread, middle).location
         if wait.part == "idle_data":
             culprits.loads[Culprit(None, location)] += seconds
         elif wait.warm_up:
             culprits.warm_up[wait.warm_up, location] += seconds
+        elif wait.part == "idle_sync":
+            culprits.syncs[synchronizer(wait.call)] += seconds
         else:
             _charge_cpu(culprits, wait, location, _overlap(buffers, wait) if buffers else 0.0)
 

@@ -256,7 +256,8 @@ class TracedRun:
 
     @property
     def kind(self) -> StepKind | None:
-        return next((step.kind for step in self.reported), None)
+        kinds = {times.reported[0].kind for times in self.ranks.values() if times.reported}
+        return "mixed" if len(kinds) > 1 else next(iter(kinds), None)
 
     @property
     def tokens_per_step(self) -> float | None:
@@ -313,6 +314,11 @@ def read_run(
         )
     # A trace's summary says how many of its ranks were read.
     run.notes += skipped_notes(replace(run.skipped, missing_ranks=0))
+    if run.kind == "mixed" and any(step.kind != "mixed" for step in run.reported):
+        run.notes.append(
+            "The ranks ran different kinds of step, and the mean is over them all. Give the "
+            "prefill ranks and the decode ranks as separate runs."
+        )
     run.notes += _on_steps_left_out(run)
     if run.unfinished_steps:
         numbers = some_of(sorted(run.unfinished_steps), most=3)

@@ -136,9 +136,10 @@ def elementwise(step: StepEvidence) -> Iterator[TraceAdvice]:
     optimizer = with_most_time((run.optimizer, seconds) for run, seconds in patterns.runs.items())
     runs = {run: seconds for run, seconds in patterns.runs.items() if run.optimizer == optimizer}
     worst = max(runs, key=runs.__getitem__)
+    around = _described(worst.operator, worst.shape, worst.location)
     finding = (
         f"{step.per_step(patterns.calls_in_runs):,.0f} eager operators run back to back, and each "
-        f"is a pass over memory. Those around {_described(worst.operator, worst.shape, worst.location)} "
+        f"is a pass over memory. Those around {around} "
         f"take longest, {duration(step.per_step(runs[worst]))}."
     )
     remedy = "Fuse the memory-bound operators with torch.compile."

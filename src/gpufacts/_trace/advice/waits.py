@@ -139,8 +139,8 @@ def _many_launches(step: StepEvidence, idle_s: float) -> TraceAdvice | None:
                 f"Remove the {syncs:,} synchronizations {step.span}, so that the CPU can run ahead."
             )
             finding += (
-                f" Most of the synchronizations come from {where}. They also rule out capturing the "
-                "step as a graph."
+                f" Most of the synchronizations come from {where}. They also rule out capturing "
+                "the step as a graph."
             )
     if not step.run.untraced_step_s:
         finding += " The profiler adds to the wait."
@@ -200,7 +200,9 @@ def synchronisation(step: StepEvidence) -> Iterator[TraceAdvice]:
         culprit += in_place(location)
     yield TraceAdvice(
         topic="synchronisation",
-        at_stake_s=step.breakdown["idle_sync"],
+        at_stake_s=min(
+            step.breakdown["idle_sync"], step.per_step(sum(step.run.culprits.syncs.values()))
+        ),
         finding=f"{culprit} makes the CPU wait until the GPU has nothing left to run.",
         remedy=remedy,
         location=location,

@@ -87,7 +87,8 @@ def skipped_notes(skipped: SkippedInput) -> Iterator[str]:
     if skipped.stray_kernels:
         yield (
             f"Left out {pluralize(skipped.stray_kernels, 'stray kernel')} on another GPU, which "
-            "was otherwise idle. A tensor may have been made before torch.cuda.set_device was called."
+            "was otherwise idle. A tensor may have been made before torch.cuda.set_device "
+            "was called."
         )
 
 

@@ -105,8 +105,9 @@ def _ranks_read(trace: Trace) -> str:
 
 def summary(trace: Trace) -> list[str]:
     """The sentences under the title."""
-    sentences = (_comparison, _ranks_and_gpu, _spread, _untraced, _tokens, _projection)
-    return [text for sentence in sentences if (text := sentence(trace))]
+    run = " ".join(filter(None, (_ranks_and_gpu(trace), _spread(trace))))
+    sentences = (_comparison(trace), run, _untraced(trace), _tokens(trace), _projection(trace))
+    return list(filter(None, sentences))
 
 
 def _spread(trace: Trace) -> str | None:
@@ -204,7 +205,9 @@ def coverage(trace: Trace) -> list[str]:
         if part.fraction >= _LEAST_SHARE_NAMED:
             name = short_names([part.example], _NAME_WIDTH)[part.example]
             template = _IN_COMPILED_CODE if part.is_compiled else _CAUSES[part.cause]
-            if part.example == WHOLE_GRAPH:
+            if trace.engine and part.cause == "no_shapes":
+                template = f"has no shapes: turn on record_shapes in {trace.engine}'s profiler"
+            elif part.example == WHOLE_GRAPH:
                 template = "ran in CUDA graphs, whose kernels were not recorded"
             why = template.format(name=name, reason=part.reason)
             lines.append(f"{percent(part.fraction)} {why}.")
