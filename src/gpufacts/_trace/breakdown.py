@@ -184,9 +184,8 @@ def step_times(timeline: Timeline, kind: StepKind | None = None) -> StepTimes:
     busy = list(_busy_intervals(activities))
     start, end = activities[0].start, max(activity.end for activity in activities)
     edges = [edge for step in steps for edge in (step.start, step.end)]
-    limits = edges if found.cover_the_work else [start, end, *edges]
     idle = IdleTime(timeline, warm_up)
-    intervals = [*busy, *idle.intervals(min(limits), max(limits))]
+    intervals = [*busy, *idle.intervals(min([start, *edges]), max([end, *edges]))]
     for step, parts in zip(steps, _sum_between(edges, intervals)[::2], strict=True):
         step.breakdown = parts
 

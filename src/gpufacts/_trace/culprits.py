@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpufacts._trace.breakdown import StepTimes, Wait
 from gpufacts._trace.places.locate import Places
-from gpufacts._trace.reading.events import CudaCall, EnclosingRange, Timeline
+from gpufacts._trace.reading.events import COMPILED_RANGES, CudaCall, EnclosingRange, Timeline
 from gpufacts._trace.records import SecondsBy, Sums, WarmUpCause
 
 # No launch takes the CPU this long, so it was doing something else.
@@ -52,6 +52,7 @@ class IdleCulprits(Sums):
 def find_culprits(timeline: Timeline, times: StepTimes, places: Places) -> IdleCulprits:
     culprits, host = IdleCulprits(), timeline.host
     operators = EnclosingRange(lambda span: span.name.startswith("aten::"), outermost=True)
+    compiled = EnclosingRange(lambda span: span.name.startswith(COMPILED_RANGES))
     buffers = sorted(
         (span.start, span.end) for span in timeline.overheads if span.name in _PROFILER_OVERHEADS
     )
@@ -63,7 +64,10 @@ def find_culprits(timeline: Timeline, times: StepTimes, places: Places) -> IdleC
         seconds, middle = wait.end - wait.start, (wait.start + wait.end) / 2
         if not times.reports(middle):
             continue
-        location = places.at(wait.call.thread, middle).location
+        thread = wait.call.thread
+        location = places.at(thread, middle).location
+        if not location and compiled.of(host.innermost(thread, middle)):
+            location = "compiled code"
         if wait.part == "idle_data":
             culprits.loads[Culprit(None, location)] += seconds
         elif wait.warm_up:

@@ -12,6 +12,7 @@ from gpufacts._trace.operators.linking import OperatorCall
 from gpufacts._trace.places.locate import Places
 from gpufacts._trace.places.place import Place
 from gpufacts._trace.reading.events import (
+    COMPILED_RANGES,
     WHOLE_GRAPH,
     Activity,
     EnclosingRange,
@@ -22,7 +23,6 @@ from gpufacts._trace.reading.events import (
 from gpufacts._trace.records import SecondsBy, Sums
 
 _DIRECTION = re.compile("HtoD|DtoH|DtoD|PtoP")
-_COMPILED_RANGES = ("Torch-Compiled Region", "CompiledFunction", "## Call CompiledFxGraph")
 _OPTIMIZER_STEP = "Optimizer.step#"
 # PyTorch's other optimizers have no fused form.
 _CAN_BE_FUSED = tuple(f"#{name}.step" for name in ("Adam", "AdamW", "SGD", "Adagrad"))
@@ -183,8 +183,8 @@ def _is_large_matmul(kernel: Activity) -> bool:
 
 
 def _add_compiled(patterns: Patterns, calls: Sequence[OperatorCall], host: HostEvents) -> None:
-    patterns.is_compiled = any(name.startswith(_COMPILED_RANGES) for name in host.names)
-    compiled = EnclosingRange(lambda span: span.name.startswith(_COMPILED_RANGES))
+    patterns.is_compiled = any(name.startswith(COMPILED_RANGES) for name in host.names)
+    compiled = EnclosingRange(lambda span: span.name.startswith(COMPILED_RANGES))
     for call in calls if patterns.is_compiled else ():
         why, launch = call.count.uncounted, call.activities[0].launch
         is_unknown = why and why.cause in ("no_formula", "no_operator")

@@ -90,11 +90,11 @@ def _long_pauses(step: StepEvidence, idle_s: float) -> TraceAdvice | None:
     location = location_of(stalls)
     there = SecondsBy({stall: time for stall, time in stalls.items() if stall.location == location})
     kernel = max(there, key=there.__getitem__).name
-    finding = "The GPU waits for milliseconds at a time"
-    finding += in_place(location, _MOST_OF_ALL) or ", while the CPU is outside any operator"
-    finding += f". It waits longest before the kernel {short_name(kernel)}." if kernel else "."
+    finding = f"The GPU waits for milliseconds at a time{in_place(location, _MOST_OF_ALL)}."
+    if kernel:
+        finding += f" It waits longest before the kernel {short_name(kernel)}."
     if not location:
-        finding += " Record with with_stack=True to see which function that is."
+        finding += " A trace with stacks, as gpufacts.record writes, names the function."
     return TraceAdvice(
         topic="launch_bound",
         at_stake_s=idle_s,

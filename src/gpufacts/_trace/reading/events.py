@@ -29,6 +29,8 @@ WorkCategory = Literal[
 
 # The name of a replay that Nsight Systems recorded as a whole.
 WHOLE_GRAPH = "CUDA graph"
+# How the ranges around the code that torch.compile generated begin.
+COMPILED_RANGES = ("Torch-Compiled Region", "CompiledFunction", "## Call CompiledFxGraph")
 
 _STEP = re.compile(r"ProfilerStep#([0-9]{1,18})")
 # Real programs seldom nest their ranges deeper than this.

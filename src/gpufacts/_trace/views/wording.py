@@ -127,7 +127,8 @@ def _untraced(trace: Trace) -> str | None:
 
 def _tokens(trace: Trace) -> str | None:
     for steps in trace.serving:
-        if steps.kind == trace.step_kind == "decode" and steps.tokens == steps.batch_size:
+        is_reported = steps.kind == trace.step_kind == "decode"
+        if is_reported and steps.step_s and steps.tokens == steps.batch_size:
             return (
                 f"Each request gets a token every {duration(steps.step_s)}. At batch size "
                 f"{round(steps.batch_size, 1):,g}, that is {steps.batch_size / steps.step_s:,.0f} "
