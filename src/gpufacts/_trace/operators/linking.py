@@ -1,22 +1,38 @@
 """From kernels to the operator calls that launched them, each with its work.
 
 A kernel shares its correlation with a launch on the CPU, and belongs to the innermost operator
-around that launch.
+around that launch. A kernel that a CUDA graph replayed, or that was queued before the recording
+began, has no such launch, and borrows its operator from another run of the same kernels.
 """
 
-from collections.abc import Iterator
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
+from itertools import islice, takewhile
 from typing import NamedTuple
 
+from gpufacts._trace.operators.borrowing import Lender
+from gpufacts._trace.operators.captures import Capture, could_launch
 from gpufacts._trace.operators.counting import Count, Uncounted, WorkCounter
-from gpufacts._trace.operators.graphs import ShapeReference
 from gpufacts._trace.operators.marks import DeclaredWork, declared_work
+from gpufacts._trace.operators.matching import Loan
+from gpufacts._trace.operators.replays import Replay
+from gpufacts._trace.operators.sequences import (
+    MOST_REFERENCE_KERNELS,
+    KernelSequence,
+    Operator,
+    ShapeReference,
+    kernel_keys,
+)
 from gpufacts._trace.operators.table import formula_of
 from gpufacts._trace.places.locate import Places
 from gpufacts._trace.places.place import NOWHERE, Place
 from gpufacts._trace.reading import events
 from gpufacts._trace.reading.events import (
     Activity,
+    CudaCall,
     EnclosingRange,
     HostRange,
     Timeline,
@@ -30,6 +46,12 @@ _NO_OPERATOR = Uncounted("no_operator", "it was launched outside any operator")
 _NO_FORMULA = Uncounted("no_formula", "there is no formula for it")
 _LOST_KERNELS = Uncounted("not_recorded", "some of its kernels are missing from the trace")
 _DONE_INSIDE = Uncounted("not_recorded", "the operators inside it did its products")
+_DEPENDS_ON_DATA = Uncounted(
+    "not_recorded", "its work depends on the data, so another run's count does not hold for it"
+)
+# The kernels before the first launch are compared with this many times as many after it, or more.
+_LATER_CALLS_PER_KERNEL = 4
+_LEAST_LATER_CALLS = 10_000
 # These may launch a copy or a memset in place of a kernel.
 _DONE_BY_COPY_ENGINES = ("aten::copy_", "aten::zero_", "aten::fill_")
 
@@ -69,15 +91,39 @@ def operator_calls(
     timeline: Timeline, places: Places, reference: ShapeReference | None = None
 ) -> LinkedCalls:
     """Find the operator call of each kernel. This also sets each activity's category."""
-    calls = _Linker(timeline).calls()
-    for call in calls:
-        call.place = places.of(call.activities[0].launch)
-    return LinkedCalls(calls)
+    linker = _Linker(timeline, places)
+    calls = linker.calls()
+    lender = Lender(timeline, reference, lambda: _sequence_of(calls), linker.captured)
+    replays = [replay for replay in linker.replays.values() if replay]
+    names = {each.name for call in calls for each in call.activities} if replays else set()
+    replayed: list[OperatorCall] = []
+    for alike, loans in lender.to_replays(replays, names):
+        replayed += _borrowed_calls(alike, loans, places, _IN_GRAPH)
+    if replayed:
+        calls = sorted(calls + replayed, key=_start)
+
+    if earlier := list(takewhile(lambda call: not call.activities[0].launch, calls)):
+        most = max(_LATER_CALLS_PER_KERNEL * len(earlier), _LEAST_LATER_CALLS)
+        later = _sequence_of(islice(calls, len(earlier), len(earlier) + most))
+        kernels = [call.activities[0] for call in earlier]
+        for part, loans in lender.to_earlier_kernels(kernels, later):
+            # The parts come last first, so those still to come keep their indices.
+            end, kernels = len(kernels), kernels[: -len(part)]
+            calls[len(kernels) : end] = _borrowed_calls([part], loans, places, _NO_LAUNCH)
+    return LinkedCalls(calls, tuple(lender.notes))
+
+
+def eager_sequence(timeline: Timeline, places: Places) -> KernelSequence:
+    """List the kernels that have launches of their own, with their operators."""
+    return _sequence_of(_Linker(timeline, places).calls())
 
 
 class _Linker:
-    def __init__(self, timeline: Timeline) -> None:
-        self._timeline, self._host = timeline, timeline.host
+    def __init__(self, timeline: Timeline, places: Places) -> None:
+        self._timeline, self._host, self._places = timeline, timeline.host, places
+        # By the identity of a graph's launch, the kernels that compute and those that communicate.
+        self.replays: dict[int, Replay] = {}
+        self._collectives: dict[int, list[Activity]] = defaultdict(list)
         names = timeline.host.names
         self._declared = {name: work for name in names if (work := declared_work(name))}
         self._formulas = {name: formula for name in names if (formula := formula_of(name))}
@@ -100,27 +146,68 @@ class _Linker:
         self._counter = WorkCounter(timeline.host, self._formulas)
 
     def calls(self) -> list[OperatorCall]:
+        """The calls of all kernels but those of replays, which this puts in `replays`."""
         calls: list[OperatorCall] = []
         owned: dict[HostRange, OperatorCall] = {}
         for activity in self._timeline.activities:
-            if activity.kind == "kernel":
+            launch, is_kernel = activity.launch, activity.kind == "kernel"
+            if is_kernel:
                 activity.category = events.category_of(activity.name)
-            if activity.category == "communication" or _leaves_the_gpu(activity):
+            if activity.category == "communication":
+                self._collectives[id(launch)].append(activity)
                 continue
-            launch = activity.launch
-            owner = self._owner(self._host.around(launch)) if launch else None
-            is_replayed = launch is not None and launch.replays_graph
-            if owner and (owner.name in self._declared or not is_replayed):
-                if owner not in owned:
-                    owned[owner] = OperatorCall(owner.name)
-                    calls.append(owned[owner])
-                owned[owner].activities.append(activity)
-            elif activity.kind == "kernel":
-                calls.append(_call_without_operator(activity))
-        incomplete = dict(self._incomplete(owned))
+            if (replay := self.replays.get(id(launch))) is None:
+                if _leaves_the_gpu(activity):
+                    continue
+                owner = self._owner(self._host.around(launch)) if launch else None
+                is_replayed = launch is not None and launch.replays_graph
+                if owner and (owner.name in self._declared or not is_replayed):
+                    if owner not in owned:
+                        owned[owner] = OperatorCall(owner.name)
+                        calls.append(owned[owner])
+                    owned[owner].activities.append(activity)
+                elif is_replayed:
+                    self.replays[id(launch)] = [activity] if is_kernel else []
+                elif is_kernel:
+                    calls.append(_call_without_operator(activity))
+            elif is_kernel:
+                replay.append(activity)
+        incomplete = dict(self._incomplete(owned, self._host.lost_launches))
         for owner, call in owned.items():
             self._describe(call, owner, incomplete.get(owner))
-        return [call for call in calls if call.activities]
+        calls = [call for call in calls if call.activities]
+        for call in calls:
+            call.place = self._places.of(call.activities[0].launch)
+        return calls
+
+    def captured(self, capture: Capture, replay: Replay) -> list[Loan] | None:
+        """Pair a capture's launches with a replay's kernels by position, if they fit."""
+        collectives = self._collectives.get(id(replay[0].launch), [])
+        if len(capture.launches) != len(replay) + len(collectives):
+            return None
+        kernels = sorted(replay + collectives, key=lambda kernel: kernel.start)
+        launches = [
+            launch
+            for launch, kernel in zip(capture.launches, kernels, strict=True)
+            if kernel.category != "communication"
+        ]
+        loans: list[Loan] = []
+        owned: dict[HostRange, list[int]] = defaultdict(list)
+        for position, launch in enumerate(launches):
+            if owner := self._owner(self._host.around(launch)):
+                owned[owner].append(position)
+            else:
+                loans.append(Loan([position], None, self._places.of(launch), _NO_OPERATOR.reason))
+        incomplete = dict(self._incomplete(owned, ()))
+        for owner, positions in owned.items():
+            # These are copies, since the capture may turn out to be of another graph.
+            call = OperatorCall(owner.name, [copy(replay[position]) for position in positions])
+            self._describe(call, owner, incomplete.get(owner))
+            operator = _operator_of(call, call.activities)
+            if not could_launch(operator, (kernel.name for kernel in call.activities)):
+                return None
+            loans.append(Loan(positions, operator, self._places.of(launches[positions[0]])))
+        return sorted(loans, key=lambda loan: loan.positions[0])
 
     def _owner(self, inner: HostRange | None) -> HostRange | None:
         # The user's count is for all that the range launched, so the outermost one decides.
@@ -134,10 +221,10 @@ class _Linker:
         return inner if inner.name in self._products else self._product.of(inner) or inner
 
     def _incomplete(
-        self, owned: dict[HostRange, OperatorCall]
+        self, owned: Iterable[HostRange], lost_launches: Iterable[CudaCall]
     ) -> Iterator[tuple[HostRange, Uncounted]]:
         """The calls whose kernels did only part of their work, and would seem too fast."""
-        for launch in self._host.lost_launches:
+        for launch in lost_launches:
             if owner := self._owner(self._host.around(launch)):
                 yield owner, _LOST_KERNELS
         seen: set[HostRange] = set()
@@ -177,10 +264,103 @@ class _Linker:
 
 
 def _call_without_operator(kernel: Activity) -> OperatorCall:
-    why = _NO_LAUNCH
-    if kernel.launch:
-        why = _IN_GRAPH if kernel.launch.replays_graph else _NO_OPERATOR
+    why = _NO_OPERATOR if kernel.launch else _NO_LAUNCH
     return OperatorCall(kernel.name, [kernel], kernel.category, Count(uncounted=why))
+
+
+def _start(call: OperatorCall) -> float:
+    return call.activities[0].start
+
+
+def _operator_of(call: OperatorCall, kernels: Sequence[Activity]) -> Operator:
+    """What this call can lend."""
+    count = call.count
+    if work := count.work:
+        # The bound of packed attention comes from the longest sequence of that batch.
+        is_bounded_by_data = call.category == "attention" and work.upper_limit
+        if is_bounded_by_data or getattr(work, "depends_on_data", False):
+            count = Count(uncounted=_DEPENDS_ON_DATA)
+    declared = None if count.uncounted else call.declared
+    categories = tuple(kernel.category for kernel in kernels)
+    return Operator(call.name, call.category, count, declared, categories)
+
+
+def _sequence_of(calls: Iterable[OperatorCall]) -> KernelSequence:
+    known: dict[Operator, Operator] = {}
+    lent: list[tuple[Activity, Operator, OperatorCall]] = []
+    for call in calls:
+        uncounted, launch = call.count.uncounted, call.activities[0].launch
+        is_unnamed = uncounted and uncounted.cause == "cuda_graph" and _is_bare_kernel(call)
+        if launch and not is_unnamed:
+            kernels = [activity for activity in call.activities if activity.kind == "kernel"]
+            operator = _operator_of(call, kernels)
+            operator = known.setdefault(operator, operator)
+            lent += [(kernel, operator, call) for kernel in kernels]
+        if len(lent) >= MOST_REFERENCE_KERNELS:
+            break
+    lent.sort(key=lambda each: each[0].start)
+    firsts: dict[int, int] = {}
+    return KernelSequence(
+        keys=kernel_keys([kernel for kernel, _, _ in lent]),
+        operators=[operator for _, operator, _ in lent],
+        places=[call.place for _, _, call in lent],
+        offsets=[n - firsts.setdefault(id(call), n) for n, (_, _, call) in enumerate(lent)],
+        seconds=array("d", [kernel.duration for kernel, _, _ in lent]),
+    )
+
+
+def _is_bare_kernel(call: OperatorCall) -> bool:
+    return call.name == call.activities[0].name
+
+
+def _borrowed_calls(
+    runs: Sequence[list[Activity]], loans: Sequence[Loan] | None, places: Places, why: Uncounted
+) -> list[OperatorCall]:
+    """Make the calls of each run of the same kernels. `why` is for those that get no count."""
+    calls = []
+    unknown = Count(uncounted=why)
+    terms = [_terms(loan, runs[0], why) for loan in loans or ()]
+    for kernels in runs:
+        around = places.of(kernels[0].launch)
+        if loans is None:
+            calls += [
+                OperatorCall(kernel.name, [kernel], kernel.category, unknown, place=around)
+                for kernel in kernels
+            ]
+        for positions, (name, category, count, declared, categories), place in terms:
+            if len(positions) == 1:
+                own = [kernels[positions[0]]]
+            else:
+                own = [kernels[position] for position in positions]
+            if categories:
+                for kernel, its_category in zip(own, categories, strict=True):
+                    kernel.category = its_category
+            calls.append(OperatorCall(name, own, category, count, declared, None, place or around))
+    return calls
+
+
+def _terms(
+    loan: Loan, kernels: Sequence[Activity], why: Uncounted
+) -> tuple[Sequence[int], Operator, Place | None]:
+    """A loan as it is applied. The categories of its kernels are left empty if none changes."""
+    positions, operator, place, doubt = loan
+    first = kernels[positions[0]]
+    operator = operator or Operator(first.name, first.category, Count(), None, ())
+    uncounted = operator.count.uncounted
+    if (
+        doubt
+        or not (operator.is_counted or uncounted)
+        or (uncounted and uncounted.cause == "cuda_graph")
+    ):
+        reason = (
+            f"it ran in a CUDA graph, and {doubt}" if doubt and why is _IN_GRAPH else why.reason
+        )
+        operator = operator._replace(
+            count=Count(uncounted=why._replace(reason=reason)), declared=None
+        )
+    if operator.kernels == tuple(kernels[position].category for position in positions):
+        operator = operator._replace(kernels=())
+    return positions, operator, None if place == NOWHERE else place
 
 
 def _leaves_the_gpu(activity: Activity) -> bool:

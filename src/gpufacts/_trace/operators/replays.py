@@ -1,0 +1,79 @@
+"""Sorts the replays of a trace by the CUDA graph that they ran."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+from statistics import median
+
+from gpufacts._trace.operators.sequences import (
+    KernelKey,
+    LaunchConfig,
+    kernel_keys,
+    launch_configs,
+)
+from gpufacts._trace.reading.events import Activity
+
+# The kernels of one launch of a graph, without those that communicate.
+Replay = list[Activity]
+
+# Two graphs can have the same kernels and grids on other shapes. So replays are timed together
+# only if their lengths are within this share of each other, or within this many seconds.
+_SAME_LENGTH = 0.05
+_SAME_LENGTH_S = 2e-6
+_MOST_SAMPLES = 15
+
+_name, _duration, _stream = attrgetter("name"), attrgetter("duration"), attrgetter("stream")
+
+
+@dataclass(eq=False)
+class Graph:
+    """The replays that ran the same kernels on the same grids, each in the order of the first."""
+
+    keys: tuple[KernelKey, ...]
+    has_branches: bool
+    replays: list[Replay] = field(default_factory=list)
+
+    def by_length(self) -> Iterator[list[Replay]]:
+        """Divide the replays into sets that took about the same time."""
+        lengths = [sum(map(_duration, replay)) for replay in self.replays]
+        alike: list[Replay] = []
+        longest = 0.0
+        for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+            if alike and lengths[index] > longest:
+                yield alike
+                alike = []
+            if not alike:
+                longest = lengths[index] + max(_SAME_LENGTH * lengths[index], _SAME_LENGTH_S)
+            alike.append(self.replays[index])
+        yield alike
+
+
+def typical_seconds(replays: list[Replay]) -> list[float]:
+    """Return the median time of each kernel."""
+    samples = replays[:: 1 + (len(replays) - 1) // _MOST_SAMPLES]
+    return [median(map(_duration, kernels)) for kernels in zip(*samples, strict=True)]
+
+
+def distinct_graphs(replays: Iterable[Replay]) -> list[Graph]:
+    """Find the graph of each replay."""
+    graphs: dict[tuple[tuple[str, ...], tuple[LaunchConfig, ...]], tuple[Graph, list[int]]] = {}
+    for replay in replays:
+        configs = launch_configs(replay)
+        order: list[int] = []
+        by_stream = replay
+        if len(set(map(_stream, configs))) > 1:
+            # Branches interleave differently each time, but each stream keeps its order.
+            streams = defaultdict(list)
+            for position, config in enumerate(configs):
+                streams[config.stream].append(position)
+            order = [position for stream in sorted(streams) for position in streams[stream]]
+            by_stream = [replay[position] for position in order]
+            configs = [configs[position] for position in order]
+        identity = tuple(map(_name, by_stream)), tuple(configs)
+        if not (known := graphs.get(identity)):
+            graph = Graph(tuple(kernel_keys(replay)), has_branches=bool(order))
+            known = graphs[identity] = graph, sorted(range(len(order)), key=order.__getitem__)
+        graph, first_order = known
+        graph.replays.append([by_stream[index] for index in first_order] if order else replay)
+    return [graph for graph, _ in graphs.values()]
