@@ -49,7 +49,7 @@ class Lender:
         eager: Callable[[], KernelSequence],
         captured: Callable[[Capture, Replay], list[Loan] | None],
     ) -> None:
-        """`eager` gives the timeline's own operators, and `captured` pairs a capture by position."""
+        """`eager` gives the timeline's own operators; `captured` pairs a capture by position."""
         self._timeline, self._reference = timeline, reference
         self._eager, self._captured = eager, captured
         self._budget = Budget(_STEPS + _STEPS_PER_KERNEL * len(timeline.activities))
@@ -87,7 +87,7 @@ class Lender:
                     continue
                 self._note_if(any(loan.operator for loan in offer.loans), offer.note)
                 for loan in offer.loans:
-                    replayed_s[_why_absent(loan)] += len(alike) * _seconds_of(loan, seconds)
+                    replayed_s[loan.doubt] += len(alike) * _seconds_of(loan, seconds)
         for reason, absent_s in replayed_s.items():
             is_large = absent_s >= _LEAST_SHARE_NOTED * sum(replayed_s.values())
             self._note_if(
@@ -213,10 +213,3 @@ def _worth(loans: Sequence[Loan], seconds: Sequence[float]) -> tuple[float, int]
         sum(_seconds_of(loan, seconds) for loan in counted if not loan.doubt),
         sum(len(loan.positions) for loan in named),
     )
-
-
-def _why_absent(loan: Loan) -> str | None:
-    uncounted = loan.operator.count.uncounted if loan.operator else None
-    if uncounted and uncounted.cause == "no_shapes":
-        return "its operator was recorded without record_shapes=True"
-    return loan.doubt

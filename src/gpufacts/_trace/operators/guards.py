@@ -193,17 +193,16 @@ def _compare_times(
         # The layers' median is held to the tolerance, and each call to the reference's own spread.
         is_typical = tolerance.allows(median(ours), typical, typical)
         is_long = tolerance.share * typical >= tolerance.seconds
-        for call, call_s in zip(calls, ours, strict=True):
+        for call, call_s, samples_s in zip(calls, ours, theirs, strict=True):
             if is_typical and tolerance.allows(call_s, least, most):
                 call.is_confirmed = is_long
+                our_total, their_total = our_total + call_s, their_total + median(samples_s)
             else:
                 call.doubt, call.is_suspect = OTHER_TIMES, is_long or operator.has_flops
-                mistimed_s += call_s
-        our_total += median(ours) * len(calls)
-        their_total += typical * len(calls)
+                mistimed_s += typical
     # Kernels that are too short to show a difference alone still show it together.
     totals_agree = _BYTES_TOLERANCE.allows(our_total, their_total, their_total)
-    return totals_agree and mistimed_s <= _MOST_MISTIMED * our_total
+    return totals_agree and mistimed_s <= _MOST_MISTIMED * (their_total + mistimed_s)
 
 
 def _are_whole_microseconds(seconds: Iterable[float]) -> bool:

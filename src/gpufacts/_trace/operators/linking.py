@@ -275,11 +275,8 @@ def _start(call: OperatorCall) -> float:
 def _operator_of(call: OperatorCall, kernels: Sequence[Activity]) -> Operator:
     """What this call can lend."""
     count = call.count
-    if work := count.work:
-        # The bound of packed attention comes from the longest sequence of that batch.
-        is_bounded_by_data = call.category == "attention" and work.upper_limit
-        if is_bounded_by_data or getattr(work, "depends_on_data", False):
-            count = Count(uncounted=_DEPENDS_ON_DATA)
+    if getattr(count.work, "depends_on_data", False):
+        count = Count(uncounted=_DEPENDS_ON_DATA)
     declared = None if count.uncounted else call.declared
     categories = tuple(kernel.category for kernel in kernels)
     return Operator(call.name, call.category, count, declared, categories)

@@ -1,8 +1,9 @@
 """Sorts the replays of a trace by the CUDA graph that they ran."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import attrgetter
 from statistics import median
 
@@ -22,6 +23,13 @@ Replay = list[Activity]
 _SAME_LENGTH = 0.05
 _SAME_LENGTH_S = 2e-6
 _MOST_SAMPLES = 15
+# A kernel stalled if it took this much longer than usual while those around it did not. In a
+# graph of fewer kernels there are too few of those.
+_STALL = 0.08
+_LEAST_KERNELS_FOR_STALLS = 8
+_KERNELS_PER_STALL = 50
+# One kernel stalls in at most one of this many replays.
+_RARELY = 4
 
 _name, _duration, _stream = attrgetter("name"), attrgetter("duration"), attrgetter("stream")
 
@@ -34,8 +42,25 @@ class Graph:
     has_branches: bool
     replays: list[Replay] = field(default_factory=list)
 
-    def by_length(self) -> Iterator[list[Replay]]:
-        """Divide the replays into sets that took about the same time."""
+    def by_length(self) -> list[list[Replay]]:
+        """Divide the replays into sets that took about the same time, but for stalls."""
+        usual, *others = sorted(self._of_one_length(), key=len, reverse=True)
+        if not others or len(self.keys) < _LEAST_KERNELS_FOR_STALLS:
+            return [usual, *others]
+        margins = [(each, max(_STALL * each, _SAME_LENGTH_S)) for each in typical_seconds(usual)]
+        stalls = {id(replay): _stalls(replay, margins) for alike in others for replay in alike}
+        # A kernel that is often slow may be doing more work, in another graph.
+        times = Counter(chain.from_iterable(filter(None, stalls.values())))
+        often = {kernel for kernel, n in times.items() if n > max(len(usual) // _RARELY, 1)}
+        rest: list[list[Replay]] = []
+        for alike in others:
+            rest.append([])
+            for replay in alike:
+                stalled = stalls[id(replay)]
+                (usual if stalled and often.isdisjoint(stalled) else rest[-1]).append(replay)
+        return [usual, *filter(None, rest)]
+
+    def _of_one_length(self) -> Iterator[list[Replay]]:
         lengths = [sum(map(_duration, replay)) for replay in self.replays]
         alike: list[Replay] = []
         longest = 0.0
@@ -47,6 +72,17 @@ class Graph:
                 longest = lengths[index] + max(_SAME_LENGTH * lengths[index], _SAME_LENGTH_S)
             alike.append(self.replays[index])
         yield alike
+
+
+def _stalls(replay: Replay, margins: list[tuple[float, float]]) -> list[int] | None:
+    """The few kernels that were held up, as by another process; or None if more differs."""
+    stalled = []
+    for position, (kernel, (typical, margin)) in enumerate(zip(replay, margins, strict=True)):
+        if abs(kernel.duration - typical) > margin:
+            stalled.append(position)
+            if kernel.duration < typical or len(stalled) > 1 + len(replay) // _KERNELS_PER_STALL:
+                return None
+    return stalled
 
 
 def typical_seconds(replays: list[Replay]) -> list[float]:
