@@ -176,6 +176,28 @@ def test_filtering_and_sorting_show_the_top_and_back_keeps_the_filter(opened, so
     assert page.locator('.mark[data-level="l1"]:visible').count() == 0
 
 
+def test_another_script_can_show_only_some_rows(opened):
+    # A listing of launches is in the order of the run, and the page's rows are ranked.
+    launches = [launch("short", 0.1), launch("long", 3), launch("middle", 1)]
+    page = opened(roofline_page(roofline(launches, gpu=H100, per_launch=True)))
+    page.evaluate("cleared = 0; document.addEventListener('gpufacts:cleared', () => cleared++)")
+    only = "(detail) => document.dispatchEvent(new CustomEvent('gpufacts:only', {detail}))"
+    page.get_by_role("button", name="Kernel").click()
+    page.evaluate(only, {"rows": [0, 2], "label": "<b>mlp</b>"})
+    assert names(page) == ["middle", "short"]
+    assert page.get_by_text("<b>mlp</b>").is_visible()
+    page.get_by_label("Filter kernels").fill("ort")
+    assert names(page) == ["short"]
+    page.get_by_label("Filter kernels").fill("")
+    page.evaluate(only, None)
+    assert (len(names(page)), page.evaluate("cleared")) == (3, 0)
+    page.evaluate(only, {"rows": [], "label": "idle"})
+    assert names(page) == []
+    page.get_by_role("button", name="Show all").click()
+    assert (len(names(page)), page.evaluate("cleared")) == (3, 1)
+    assert page.locator("#only").is_hidden()
+
+
 def test_the_keyboard_reaches_the_filter_and_every_row(opened, some):
     page = opened(some)
     page.keyboard.press("/")

@@ -1,5 +1,6 @@
 "use strict";
 // Sorts and filters each table. A table fires "filtered" when its visible rows change.
+// The filter also hides the rows that another script has given the class "excluded".
 for (const listing of document.querySelectorAll(".listing")) {
   const table = listing.querySelector("table");
   const rows = [...table.tBodies[0].rows];
@@ -34,9 +35,11 @@ for (const listing of document.querySelectorAll(".listing")) {
 
   function applyFilter() {
     const words = filter.value.toLowerCase().match(/\S+/g) ?? [];
-    rows.forEach((row, index) => { row.hidden = !words.every((word) => texts[index].includes(word)); });
+    rows.forEach((row, index) => {
+      row.hidden = row.matches(".excluded") || !words.every((word) => texts[index].includes(word));
+    });
     const shown = rows.filter((row) => !row.hidden).length;
-    listing.querySelector("output").value = words.length ? `${shown} of ${rows.length}` : "";
+    listing.querySelector("output").value = words.length || shown < rows.length ? `${shown} of ${rows.length}` : "";
     table.parentElement.scrollTop = 0;
     table.dispatchEvent(new Event("filtered"));
   }

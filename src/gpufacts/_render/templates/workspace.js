@@ -2,6 +2,8 @@
 const kernels = document.getElementById("kernels");
 const details = document.getElementById("details");
 const chart = document.getElementById("chart");
+const only = document.getElementById("only");
+const filter = kernels?.closest(".listing").querySelector(".filter");
 const rowOf = new Map([...kernels?.tBodies[0].rows ?? []].map((row) => [row.cells[0].textContent, row]));
 const rankOf = (row) => row?.cells[0].textContent;
 const visibleRows = () => [...kernels.tBodies[0].rows].filter((row) => !row.hidden);
@@ -145,6 +147,19 @@ function moveSelection(event) {
   choose(rows[Math.max(0, Math.min(rows.indexOf(rowOf.get(selected)) + step, rows.length - 1))]);
 }
 
+// Shows only some rows. Other scripts ask for this with the event "gpufacts:only", whose detail is
+// {rows: [positions in Roofline.kernels], label: "text"}, or null to show all rows again.
+function showOnly(detail) {
+  const wanted = new Set(detail?.rows);
+  const positions = only.dataset.positions.split(" ").map(Number);
+  [...rowOf.values()].forEach((row, index) => {
+    row.classList.toggle("excluded", Boolean(detail) && !wanted.has(positions[index]));
+  });
+  only.hidden = !detail;
+  only.title = only.querySelector("span").textContent = detail?.label ?? "";
+  filter.dispatchEvent(new Event("input"));
+}
+
 chart.addEventListener("change", showChosen);
 // After Back, the browser sets the switches as they were, and fires no "change".
 addEventListener("pageshow", () => setTimeout(showChosen));
@@ -153,6 +168,11 @@ if (kernels) {
   kernels.role = "grid";
   select(rankOf(visibleRows()[0]));
   kernels.addEventListener("filtered", () => { select(rankOf(visibleRows()[0])); showChosen(); });
+  document.addEventListener("gpufacts:only", (event) => showOnly(event.detail));
+  only.querySelector("button").addEventListener("click", () => {
+    showOnly(null);
+    document.dispatchEvent(new CustomEvent("gpufacts:cleared"));
+  });
   kernels.closest(".listing").addEventListener("keydown", moveSelection);
   kernels.tBodies[0].addEventListener("click", (event) => choose(event.target.closest("tr")));
   chart.addEventListener("click", (event) => choose(rowOf.get(rankAt(event))));

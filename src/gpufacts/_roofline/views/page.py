@@ -63,6 +63,7 @@ def workspace(result: Roofline, levels: Sequence[str] = LEVELS) -> dict[str, Any
         for name, sizes in _PANEL_SIZES.items()
     }
     chart = charts["wide"]
+    positions = {kernel.rank: position for position, kernel in enumerate(result.kernels)}
     switched = chart.panels[0].layers[0].levels
     return {
         "panels": {name: drawn.panels for name, drawn in charts.items()},
@@ -75,6 +76,7 @@ def workspace(result: Roofline, levels: Sequence[str] = LEVELS) -> dict[str, Any
         "key": [] if kernels else [row for row in chart.key if row.tag],
         "caption": chart.caption,
         "kernels": _kernel_table(shown, names) if kernels else None,
+        "positions": [positions[kernel.rank] for kernel in kernels],
         "filter_label": f"Filter {result.row_name}s",
         "changes": _change_table(result),
         "roofs": _roof_table(result),
