@@ -43,10 +43,11 @@ def test_the_filter_takes_several_words_in_any_order(opened, cluster):
 
 def test_the_filter_finds_only_what_a_row_shows_and_status_sorts_by_gravity(opened, cluster):
     page = opened(cluster)
-    for _ in range(2):
+    order = ["fault", "stands out", "nothing found"]
+    for expected in (order, order[::-1]):
         page.locator("#machines th", has_text="Status").click()
         shown = page.locator("#machines tbody td:nth-child(2)").all_inner_texts()
-        order = ["fault", "stands out", "nothing found"]
-        assert list(dict.fromkeys(shown)) in (order, order[::-1])
-    page.get_by_label("Filter machines").fill("replays")
-    assert page.locator("#machines tbody tr:visible").count() == 0
+        assert list(dict.fromkeys(shown)) == expected
+    for hidden in ("replays", "pcie", ".json"):
+        page.get_by_label("Filter machines").fill(hidden)
+        assert page.locator("#machines tbody tr:visible").count() == 0

@@ -7,8 +7,9 @@ import pytest
 from support.browser import LAPTOP, PHONE, in_view, middle, scrolls_sideways
 from support.launches import AWKWARD_NAMES, launch, seeded_launches, template_names
 
-from gpufacts import Launch, roofline
+from gpufacts import Launch, roofline, trace
 from gpufacts._roofline.views.page import roofline_page
+from gpufacts._trace.views.page import trace_page
 
 H100 = "H100-SXM"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "h100-kernels.csv"
@@ -80,9 +81,18 @@ def test_the_first_screen_has_the_worst_kernel_its_advice_and_its_point(opened, 
 
 def test_a_click_on_a_point_selects_its_row_and_hovering_leaves_it(opened, many):
     page = opened(many)
-    for rank in (3, 250, 41, 7, 120):
-        page.mouse.click(*middle(mark(page, rank)))
-        row(page, rank - 1).dispatch_event("pointermove")
+    for aimed_at in (3, 250, 41, 7, 120):
+        x, y = map(round, middle(mark(page, aimed_at)))
+        # The last mark in the document is painted on top of the others.
+        rank = page.locator(".wide .panel > .mark").evaluate_all(
+            """(marks, [x, y]) => +marks.findLast((mark) => {
+                const at = new DOMPoint(x, y).matrixTransform(mark.getScreenCTM().inverse());
+                return mark.isPointInFill(at) || mark.isPointInStroke(at);
+            }).dataset.rank""",
+            [x, y],
+        )
+        page.mouse.click(x, y)
+        row(page, 2).dispatch_event("pointermove")
         page.mouse.move(*middle(mark(page, 1)))
         assert selected_rank(page) == rank
         assert in_view(selected_row(page))
@@ -105,7 +115,7 @@ def test_long_names_look_unlike_and_can_be_copied(opened, many):
     assert len(set(names(page))) == 500
     page.get_by_label("Filter kernels").fill("columnmajor  bfloat16_t 256x128x64 gemm ,6>")
     assert names(page) == ["GemmUniversal<bf16,256x128x64,ColumnMajor,6>"]
-    assert page.locator(".tools output").inner_text() == "1 of 500"
+    assert page.locator(".tools output").inner_text() == "1 of 500 by full name"
     assert page.locator(".panel > .mark:visible").count() == 3
     page.get_by_role("button", name="Copy name").click()
     page.get_by_role("button", name="Copied").wait_for()
@@ -159,15 +169,13 @@ def test_all_columns_adds_the_levels_and_the_advice(opened, few):
     assert not scrolls_sideways(page)
 
 
-def test_filtering_and_sorting_show_the_top_and_back_keeps_the_filter(opened, some):
+def test_sorting_shows_the_top_and_back_keeps_the_filter(opened, some):
     page = opened(some)
     top = page.locator("#kernels tbody tr:not([hidden])").first
     row(page, 110).click()
     page.get_by_role("button", name="Time").click()
     assert in_view(top)
-    row(page, 110).click()
     page.get_by_label("Filter kernels").fill("GemmUniversal")
-    assert in_view(top) and top.get_attribute("aria-selected") == "true"
     page.get_by_label("L1", exact=True).uncheck()
     page.goto("about:blank")
     page.go_back()
@@ -209,7 +217,69 @@ def test_the_keyboard_reaches_the_filter_and_every_row(opened, some):
     page.keyboard.type("no such kernel")
     assert "Nothing matches" in page.locator("#details").inner_text()
     page.keyboard.press("Escape")
-    assert selected_rank(page) == 1
+    assert selected_rank(page) == 125
+
+
+@pytest.mark.parametrize("device", [LAPTOP, PHONE], ids=["laptop", "phone"])
+def test_the_arrow_keys_keep_the_selection_on_a_long_page_in_view(opened, device):
+    page = opened(trace_page(trace(EXAMPLE.with_name("llama-step.json.gz"))), device)
+    page.get_by_label("Filter operators").focus()
+    for key in ("Enter", "PageDown", "PageDown", "End", "PageUp", "PageUp", "Home"):
+        page.keyboard.press(key)
+        assert in_view(selected_row(page)), key
+
+
+def test_the_selection_outlasts_the_filter(opened, few):
+    page = opened(few)
+    page.locator("td.name", has_text="nine").click()
+    for text, name in (("n", "nine"), ("twenty", "twenty"), ("", "nine")):
+        page.get_by_label("Filter kernels").fill(text)
+        assert selected_row(page).locator(".name").inner_text() == name
+
+
+def test_the_filter_matches_only_the_columns_that_are_shown(opened):
+    launches = [launch("fill_ones", 1), launch("tiny", 1e-6, flops={"fp32": 1}, dram=1)]
+    page = opened(roofline_page(roofline(launches, gpu=H100)))
+    page.get_by_label("Filter kernels").fill("fill")
+    assert names(page) == ["fill_ones"]
+    # The other kernel's advice is that it is too short to fill the GPU.
+    page.get_by_label("All columns").check()
+    assert names(page) == ["fill_ones", "tiny"]
+
+
+def test_the_ring_is_on_the_level_that_bounds_the_kernel(opened):
+    page = opened(roofline_page(roofline(EXAMPLE, kernel="gemm_wmma")))
+    assert "L1 roof" in page.locator("#details .verdict").inner_text()
+    at_l1 = page.locator('.panel > .mark[data-level="l1"]:visible')
+    assert middle(ring(page)) == pytest.approx(middle(at_l1), abs=2)
+
+
+def test_commands_show_as_code_and_names_keep_their_backticks(opened):
+    page = opened(roofline_page(roofline([launch("`a`", dram=1e12)], gpu=H100)))
+    assert page.locator("#details .advice code").inner_text() == "gpufacts profile"
+    assert names(page) == ["`a`"]
+    page = opened(roofline_page(roofline(gpu=H100)))
+    assert "gpufacts measure -o gpu.json" in page.locator("li code").all_inner_texts()
+    assert "`" not in page.locator("main").inner_text()
+
+
+def test_a_projection_says_which_rates_are_the_profiled_gpus(opened):
+    page = opened(roofline_page(roofline(EXAMPLE, gpu="T4")))
+    rates = [text for text in page.locator("#details dt").all_inner_texts() if "/s" in text]
+    assert rates == ["GFLOP/s as profiled", "DRAM GB/s as profiled"]
+
+
+def test_a_comparison_opens_on_what_changed(opened):
+    def run(slowed_s):
+        return [*(launch(f"k{n}", 10 + n) for n in range(70)), launch("slowed", slowed_s)]
+
+    page = opened(roofline_page(roofline(run(5), baseline=run(0.5), gpu=H100)))
+    assert in_view(page.locator("#changes td.name"))
+    assert page.locator("#details h2").inner_text() == "71. slowed"
+    assert page.locator('.wide polyline[data-rank="71"]').first.is_visible()
+    assert "arrows" in page.locator("#chart .caption").inner_text()
+    page = opened(roofline_page(roofline(run(5), baseline=run(5), gpu=H100)))
+    assert "arrows" not in page.locator("#chart .caption").inner_text()
 
 
 def test_a_comparison_names_the_runs_and_marks_faster_and_slower(opened, tmp_path):
@@ -235,10 +305,19 @@ def test_a_phone_has_readable_labels_and_a_finger_selects(opened, many):
     assert min(sizes) >= 10
     page.touchscreen.tap(*middle(mark(page, 5)))
     assert selected_rank(page) == 5
-    row(page, 6).tap()
-    assert selected_rank(page) == 6
     assert all(map(in_view, [selected_row(page), ring(page), page.locator("#details h2")]))
     assert not scrolls_sideways(page)
+
+
+def test_a_phone_fills_its_screen_with_rows_that_keep_their_names_and_details(opened):
+    page = opened(roofline_page(roofline(EXAMPLE.with_name("llama-step.ncu.csv.gz"))), PHONE)
+    page.locator(".workspace .listing").evaluate("(list) => list.scrollIntoView(false)")
+    assert all(in_view(row(page, rank)) for rank in range(1, 13))
+    row(page, 12).tap()
+    assert selected_rank(page) == 12 and in_view(page.locator("#details h2"))
+    page.get_by_label("All columns").check()
+    page.locator(".workspace .scroll").evaluate("(box) => box.scrollLeft = 600")
+    assert in_view(row(page, 3).locator(".name"))
 
 
 @pytest.mark.parametrize(("scheme", "dark"), [("light", False), ("dark", True)])

@@ -30,34 +30,49 @@ for (const listing of document.querySelectorAll(".listing")) {
   for (const heading of headings) heading.addEventListener("click", () => sortBy(heading));
 
   const filter = listing.querySelector(".filter");
-  const texts = rows.map((row) =>
-    [...row.cells].map((cell) => `${cell.textContent} ${cell.dataset.full ?? ""}`).join(" ").toLowerCase());
+  if (!filter) continue;
+  const allColumns = listing.querySelector(".tools [type=checkbox]");
 
-  function applyFilter() {
-    const words = filter.value.toLowerCase().match(/\S+/g) ?? [];
-    rows.forEach((row, index) => {
-      row.hidden = row.matches(".excluded") || !words.every((word) => texts[index].includes(word));
+  // Lists the rows in which every word occurs, among the texts that `textOf` takes from the cells.
+  function matching(words, textOf) {
+    const columns = headings.filter((heading) => getComputedStyle(heading).display !== "none");
+    return rows.filter((row) => {
+      if (row.matches(".excluded")) return false;
+      if (!words.length) return true;
+      const text = columns.map(({ cellIndex }) => textOf(row.cells[cellIndex])).join(" ").toLowerCase();
+      return words.every((word) => text.includes(word));
     });
-    const shown = rows.filter((row) => !row.hidden).length;
-    listing.querySelector("output").value = words.length || shown < rows.length ? `${shown} of ${rows.length}` : "";
+  }
+
+  function applyControls() {
+    table.classList.toggle("all-columns", Boolean(allColumns?.checked));
+    const words = filter.value.toLowerCase().match(/\S+/g) ?? [];
+    // A row should show why it matches, so the full names are searched only if no visible text does.
+    const byText = matching(words, (cell) => cell.textContent);
+    const shown = new Set(byText.length ? byText : matching(words, (cell) => `${cell.textContent} ${cell.dataset.full ?? ""}`));
+    for (const row of rows) row.toggleAttribute("hidden", !shown.has(row));
+    const count = `${shown.size} of ${rows.length}${shown.size > byText.length ? " by full name" : ""}`;
+    listing.querySelector("output").value = words.length || shown.size < rows.length ? count : "";
     table.parentElement.scrollTop = 0;
     table.dispatchEvent(new Event("filtered"));
   }
-  filter?.addEventListener("input", applyFilter);
-
-  const allColumns = listing.querySelector("[type=checkbox]");
-  const showColumns = () => table.classList.toggle("all-columns", Boolean(allColumns?.checked));
-  allColumns?.addEventListener("change", showColumns);
-
+  for (const control of [filter, allColumns]) control?.addEventListener("input", applyControls);
+  // Only Chromium clears a search field on Escape by itself.
+  filter.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape") return;
+    filter.value = "";
+    applyControls();
+  });
   // After Back, the browser fills in the controls as they were, and fires no event for them.
   addEventListener("pageshow", () => setTimeout(() => {
-    if (filter?.value) applyFilter();
-    showColumns();
+    if (filter.value || allColumns?.checked) applyControls();
   }));
 }
 
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches(".filter")) return;
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("[type=search]")) return;
   event.preventDefault();
-  document.querySelector(".filter")?.focus();
+  // Of several filters, take the first whose table has not been scrolled past.
+  const filters = [...document.querySelectorAll(".listing .filter")];
+  (filters.find((filter) => filter.closest(".listing").getBoundingClientRect().bottom > 0) ?? filters.at(-1))?.focus();
 });

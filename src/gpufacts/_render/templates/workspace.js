@@ -11,7 +11,8 @@ const placeOf = (mark) => [...mark.style.translate.split(" ").map(parseFloat), 0
 const isShown = (shape) => !shape.hasAttribute("hidden");
 // How near to a mark a pointer must come, in pixels.
 const REACH = 18;
-let selected, hovered;
+// `chosen` is the user's last choice. It is selected again when a filter stops hiding it.
+let selected, chosen, hovered;
 
 function create(tag, text) {
   return Object.assign(document.createElement(tag), { textContent: text });
@@ -24,14 +25,15 @@ function createShape(tag, attributes, text = "") {
   return shape;
 }
 
-// Draws a kernel's marks above all others, with a ring around the main one.
+// Draws a kernel's marks above all others, with a ring around that of the level that bounds it.
 function spotlight(which, rank) {
   for (const panel of chart.querySelectorAll(".panel")) {
     const layer = panel.querySelector(`.spotlight.${which}`);
     const marks = [...panel.querySelectorAll(`:scope > .mark[data-rank="${rank}"]`)].filter(isShown);
-    const main = marks.find((mark) => !mark.matches(".minor"));
-    layer.replaceChildren(...marks.map((mark) => mark.cloneNode()));
+    const main = marks.find((mark) => mark.matches(".bound")) ?? marks.find((mark) => !mark.matches(".minor"));
+    layer.replaceChildren(...marks.filter((mark) => mark !== main).map((mark) => mark.cloneNode()));
     if (!main) continue;
+    layer.appendChild(main.cloneNode()).classList.remove("minor");
     const [x, y] = placeOf(main);
     const r = parseFloat(main.style.getPropertyValue("--size")) * 0.55 + 2;
     layer.append(createShape("circle", { cx: x, cy: y, r }));
@@ -53,8 +55,8 @@ function showDetails(row) {
   const say = (selector, text) => { details.querySelector(selector).textContent = text ?? ""; };
   say("h2", row ? `${rank.textContent}. ${name.textContent}` : "Nothing matches the filter");
   say(".verdict", row?.querySelector(".verdict").textContent);
-  say(".advice", row?.querySelector(".advice").textContent);
-  say("code", name?.dataset.full);
+  details.querySelector(".advice").replaceChildren(...row?.querySelector(".advice").cloneNode(true).childNodes ?? []);
+  say(".full-name code", name?.dataset.full);
   say("button", "Copy name");
   details.querySelector(".full-name").hidden = !row;
   const known = cells.filter((cell) => !cell.matches(".verdict, .advice, .in-verdict") && !/^\??$/.test(cell.textContent));
@@ -87,25 +89,40 @@ function hover(rank) {
   spotlight("hovered", rank);
 }
 
-// Selects a row and scrolls the table to it. The page stays still, and the chart under the pointer.
-function choose(row) {
-  if (!row) return;
-  select(rankOf(row));
-  row.focus({ preventScroll: true });
+// Scrolls the table to a row. The page stays still, so that the chart stays under the pointer.
+function scrollTableTo(row) {
   const box = kernels.parentElement;
+  const heightOnScreen = Math.min(box.clientHeight, innerHeight - box.getBoundingClientRect().top);
   const above = row.offsetTop - kernels.tHead.offsetHeight;
-  const below = row.offsetTop + row.offsetHeight - box.clientHeight;
+  const below = row.offsetTop + row.offsetHeight - heightOnScreen;
   box.scrollTop = Math.min(above, Math.max(below, box.scrollTop));
 }
 
-// The kernel of the label under the pointer, or else of the nearest mark.
+function choose(row) {
+  if (!row) return;
+  chosen = row;
+  select(rankOf(row));
+  row.focus({ preventScroll: true });
+  scrollTableTo(row);
+}
+
+function followFilter() {
+  const row = chosen && !chosen.hidden ? chosen : visibleRows()[0];
+  select(rankOf(row));
+  updateChart();
+  if (row) scrollTableTo(row);
+}
+
+// Finds the kernel of the topmost mark under the pointer, else of a label, else of the nearest mark.
 function rankAt(event) {
   const panel = event.target.closest(".panel");
   if (!panel) return undefined;
+  const under = document.elementsFromPoint(event.clientX, event.clientY);
+  const hit = under.find((shape) => shape.matches(".mark")) ?? under.find((shape) => shape.matches("text[data-rank]"));
+  if (hit) return hit.dataset.rank;
   const toScreen = panel.getScreenCTM();
   const pointer = new DOMPoint(event.clientX, event.clientY).matrixTransform(toScreen.inverse());
-  const onLabel = event.target.matches("text[data-rank]");
-  let best = { rank: event.target.dataset.rank, distance: (onLabel ? 3 : REACH) / toScreen.a };
+  let best = { distance: REACH / toScreen.a };
   for (const mark of panel.querySelectorAll(":scope > .mark:not([hidden])")) {
     const [x, y] = placeOf(mark);
     const distance = Math.hypot(x - pointer.x, y - pointer.y);
@@ -115,7 +132,7 @@ function rankAt(event) {
 }
 
 // Shows the shapes of the levels that are switched on, and of the rows that match the filter.
-function showChosen() {
+function updateChart() {
   const on = [...chart.querySelectorAll(".switches :checked")].map((box) => box.value);
   for (const layer of chart.querySelectorAll("[data-levels]")) {
     layer.toggleAttribute("hidden", layer.dataset.levels !== on.join(" "));
@@ -145,6 +162,7 @@ function moveSelection(event) {
   if (step === undefined || !rows.length) return;
   event.preventDefault();
   choose(rows[Math.max(0, Math.min(rows.indexOf(rowOf.get(selected)) + step, rows.length - 1))]);
+  chosen.scrollIntoView({ block: "nearest" });
 }
 
 // Shows only some rows. Other scripts ask for this with the event "gpufacts:only", whose detail is
@@ -160,14 +178,14 @@ function showOnly(detail) {
   filter.dispatchEvent(new Event("input"));
 }
 
-chart.addEventListener("change", showChosen);
+chart.addEventListener("change", updateChart);
 // After Back, the browser sets the switches as they were, and fires no "change".
-addEventListener("pageshow", () => setTimeout(showChosen));
+addEventListener("pageshow", () => setTimeout(updateChart));
 
 if (kernels) {
   kernels.role = "grid";
   select(rankOf(visibleRows()[0]));
-  kernels.addEventListener("filtered", () => { select(rankOf(visibleRows()[0])); showChosen(); });
+  kernels.addEventListener("filtered", followFilter);
   document.addEventListener("gpufacts:only", (event) => showOnly(event.detail));
   only.querySelector("button").addEventListener("click", () => {
     showOnly(null);
@@ -183,7 +201,7 @@ if (kernels) {
     hover(rank ?? rankOf(event.target.closest("#kernels tbody tr")));
   });
   details.querySelector("button").addEventListener("click", async ({ target }) => {
-    const code = details.querySelector("code");
+    const code = details.querySelector(".full-name code");
     getSelection().selectAllChildren(code);
     await navigator.clipboard.writeText(code.textContent);
     target.textContent = "Copied";

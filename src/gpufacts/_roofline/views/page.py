@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from gpufacts._core.estimate import ratio
 from gpufacts._profiles.launch import LEVELS
 from gpufacts._render.page import render_page
 from gpufacts._render.table import Column, Table
+from gpufacts._render.text import duration
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.result import Roofline
 from gpufacts._roofline.roofs import GpuRoofs, Roof, roof_name
@@ -33,8 +35,16 @@ _PANEL_SIZES: dict[str, dict[str, Point]] = {
 # The page's script fills in the details from the cells of these classes.
 _SENTENCES: list[KernelColumn] = [
     Column("Verdict", wording.verdict, css_class="verdict"),
-    Column("What to do", lambda kernel: kernel.advice, unknown="", css_class="advice"),
+    Column("What to do", lambda kernel: kernel.advice, unknown="", css_class="advice prose"),
 ]
+# A page's columns sort by the figures that they show, so the ratio and the seconds get one each.
+_CHANGE = replace(tables.CHANGE, value=lambda change: ratio(change.after_s, change.before_s))
+_DIFFERENCE: Column[Change] = Column(
+    "Difference",
+    lambda change: change.lost_s,
+    lambda seconds: f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}",
+    on_page="wide",
+)
 
 
 def roofline_page(result: Roofline, levels: Sequence[str] = LEVELS) -> str:
@@ -63,11 +73,13 @@ def workspace(result: Roofline, levels: Sequence[str] = LEVELS) -> dict[str, Any
         for name, sizes in _PANEL_SIZES.items()
     }
     chart = charts["wide"]
+    rows = sorted(kernels, key=_size_of_change, reverse=True) if result.compared else kernels
     positions = {kernel.rank: position for position, kernel in enumerate(result.kernels)}
     switched = chart.panels[0].layers[0].levels
     return {
         "panels": {name: drawn.panels for name, drawn in charts.items()},
         "has_marks": any(panel.marks for panel in chart.panels),
+        "bounds": {kernel.rank: kernel.bound or kernel.tightest_roof for kernel in kernels},
         "numbered": NUMBERED,
         "margins": layout.margins,
         "axis_rules": layout.axis_rules,
@@ -75,8 +87,8 @@ def workspace(result: Roofline, levels: Sequence[str] = LEVELS) -> dict[str, Any
         "switches": {level: (roof_name(level), *SYMBOLS[level]) for level in switched},
         "key": [] if kernels else [row for row in chart.key if row.tag],
         "caption": chart.caption,
-        "kernels": _kernel_table(shown, names) if kernels else None,
-        "positions": [positions[kernel.rank] for kernel in kernels],
+        "kernels": Table(_kernel_columns(shown, names), rows) if kernels else None,
+        "positions": [positions[kernel.rank] for kernel in rows],
         "filter_label": f"Filter {result.row_name}s",
         "changes": _change_table(result),
         "roofs": _roof_table(result),
@@ -85,7 +97,13 @@ def workspace(result: Roofline, levels: Sequence[str] = LEVELS) -> dict[str, Any
     }
 
 
-def _kernel_table(result: Roofline, names: Sequence[str]) -> Table[RooflineKernel]:
+def _size_of_change(kernel: RooflineKernel) -> float:
+    """Return the seconds that a kernel gained or lost, or 0 where that is only noise."""
+    change = Change.of(kernel)
+    return abs(change.lost_s) if change.colour or not change.before else 0
+
+
+def _kernel_columns(result: Roofline, names: Sequence[str]) -> list[KernelColumn]:
     labels = {kernel.rank: name for kernel, name in zip(result.kernels, names, strict=True)}
     name: KernelColumn = Column(
         result.row_name.capitalize(),
@@ -95,18 +113,20 @@ def _kernel_table(result: Roofline, names: Sequence[str]) -> Table[RooflineKerne
     )
     main = tables.main_columns(result)
     extra = [*tables.level_columns(result), *tables.activity_columns(result)]
+    if result.what_if_from:
+        extra = [replace(each, heading=f"{each.title} as profiled") for each in extra]
     if any(kernel.nvtx_ranges for kernel in result.kernels):
         extra.append(tables.NVTX_RANGES)
     if result.compared:
         # The change takes the place of the figures that a lone run leads with.
-        compared = (tables.TIME_BEFORE, tables.TIME_AFTER, tables.CHANGE)
-        counts_and_bound = (tables.CALLS_COMPARED, tables.BOUND_BEFORE)
+        compared = (tables.TIME_BEFORE, tables.TIME_AFTER, _CHANGE)
+        counts_and_bound = (_DIFFERENCE, tables.CALLS_COMPARED, tables.BOUND_BEFORE)
         kept = [replace(each, on_page="wide") for each in main if each.title in ("ID", "Of roof")]
         rest = [each for each in main if each.title not in ("ID", "Of roof", "Time", "Calls")]
         extra = [*rest, *(each.through(Change.of) for each in counts_and_bound), *extra]
         main = [*(each.through(Change.of) for each in compared), *kept]
     hidden = [replace(each, on_page="extra") for each in (*extra, *_SENTENCES)]
-    return Table([tables.RANK, name, *main, *hidden], result.kernels)
+    return [tables.RANK, name, *main, *hidden]
 
 
 def _change_table(result: Roofline) -> Table[Change]:
@@ -119,12 +139,15 @@ def _change_table(result: Roofline) -> Table[Change]:
         lambda row: wording.label(names[row.kernel.name], row.detail),
         css_class="name",
     )
-    figures = (tables.CALLS_COMPARED, tables.TIME_BEFORE, tables.TIME_AFTER, tables.CHANGE)
+    figures = (tables.CALLS_COMPARED, tables.TIME_BEFORE, tables.TIME_AFTER, _DIFFERENCE, _CHANGE)
     return Table([name, *figures], rows)
 
 
 def _roof_table(result: Roofline) -> Table[tuple[GpuRoofs, Roof]]:
-    shown = tables.roof_columns(result)
+    name, peak, *others = tables.roof_columns(result)
+    # The instruction model shows transactions a second, and a roof holds bytes a second.
+    peak = replace(peak, value=lambda row: wording.roof_figure(row[1], result.mode)[0])
+    shown = [name, peak, *others]
     shown.append(Column("Method", lambda row: row[1].detail, on_page="wide"))
     if len(result.gpus) > 1:
         shown.insert(0, Column("GPU", lambda row: str(row[0].gpu)))

@@ -206,7 +206,7 @@ def _draw_line(axes: Axes, line: Line) -> None:
         linestyle=(0, (4, 2)) if line.dashed else "-",
         solid_capstyle="round",
         solid_joinstyle="round",
-        zorder=2 if line.rank else 3,
+        zorder=4.5 if line.shows_change else 2 if line.rank else 3,
     )
 
 

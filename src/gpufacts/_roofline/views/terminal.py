@@ -99,6 +99,8 @@ def _everything(result: Roofline) -> Iterator[str]:
         yield tables.main_table(result, ranked)
         if result.compared:
             yield tables.comparison_table(result)
+        if result.what_if_from:
+            yield _lines([f"The next figures are as profiled, on {result.what_if_from}."])
         for figures in (tables.level_columns(result), tables.activity_columns(result)):
             yield Table([tables.RANK, *figures], ranked).text() if figures else ""
         yield Table([tables.RANK, tables.NVTX_RANGES], [k for k in ranked if k.nvtx_ranges]).text()

@@ -52,7 +52,7 @@ def fleet_page(fleet: Fleet) -> str:
 
 
 def _statuses(fleet: Fleet) -> dict[str, str]:
-    """The gravest of _STATUSES that holds for each machine."""
+    """Give each machine the gravest of _STATUSES that applies to it."""
     slow_groups = [group for group in fleet.groups if group.slow]
     return (
         {
@@ -74,14 +74,19 @@ def _lines_table(
     return Table(
         [
             Column("Machine", lambda row: row[0]),
-            Column(heading, lambda row: row[1].text, css_class=lambda row: "bad" * row[1].is_fault),
+            Column(
+                heading,
+                lambda row: row[1].text,
+                css_class=lambda row: "prose bad" if row[1].is_fault else "prose",
+            ),
         ],
         [(name, line) for name in names for line in lines[name]],
     )
 
 
 def _machines(fleet: Fleet, statuses: dict[str, str]) -> Table[FleetMachine]:
-    order = list(_STATUSES)
+    # A first click on a heading puts the largest value first, which must be the gravest.
+    order = list(reversed(_STATUSES))
     groups = {machine.name: group.name for group in fleet.groups for machine in group.machines}
     status: Column[FleetMachine] = Column(
         "Status",
@@ -98,7 +103,7 @@ def _machines(fleet: Fleet, statuses: dict[str, str]) -> Table[FleetMachine]:
         Column("Observed", lambda machine: machine.observed_at, on_page="wide", css_class="word"),
         Column("File", lambda machine: machine.file, on_page="extra"),
     ]
-    return Table(columns, sorted(fleet.machines, key=status.value))
+    return Table(columns, sorted(fleet.machines, key=status.value, reverse=True))
 
 
 def _histogram(distribution: Distribution, group: FleetGroup) -> dict[str, Any]:

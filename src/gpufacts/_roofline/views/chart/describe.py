@@ -271,8 +271,8 @@ def _caption(result: Roofline, panels: Sequence[Panel], drawn: set[int]) -> Iter
         yield "A mark's area shows its time."
     if drawn and len(kernels) > NUMBERED:
         yield f"The first {NUMBERED} of {len(kernels):,} have their rank beside them."
-    if any(kernel.before and kernel.rank in drawn for kernel in kernels):
-        yield "Coloured arrows lead from the earlier run: green is faster, and red slower."
+    if any(line.shows_change for panel in panels for line in panel.layers[0].lines):
+        yield "Colored arrows start at the baseline's point: green is faster, and red is slower."
     if "limit" in kinds:
         yield "A hollow mark is only a limit; a numbered one has an arrow towards the true figure."
     if "beyond" in kinds:

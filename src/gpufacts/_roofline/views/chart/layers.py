@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from gpufacts._roofline.result import Roofline
@@ -60,9 +61,12 @@ def layer_of(
         }
 
     layer = Layer(levels or ())
+    changed = (
+        each for each in kernels[_MOST_ARROWS:] if each.before and Change.of(each.kernel).colour
+    )
     first = [
         plotted._replace(positions=shown(plotted.positions), before=shown(plotted.before))
-        for plotted in kernels[:_MOST_ARROWS]
+        for plotted in (*kernels[:_MOST_ARROWS], *islice(changed, _MOST_ARROWS))
     ]
     first = [plotted for plotted in first if plotted.positions]
     for plotted in first:
@@ -97,7 +101,7 @@ def _deepest(positions: Positions) -> Position:
 
 
 def _arrows(panel: Panel, plotted: PlottedKernel) -> Iterator[Line]:
-    """From a limit towards the true point, and from the earlier run to this one."""
+    """Draw arrows from a bound toward the true point, and from the baseline to this run."""
     position, radius, rank = _deepest(plotted.positions), plotted.size / 2, plotted.kernel.rank
     x, y = here = panel.place(position.at)
     if plotted.name and any(position.towards):
@@ -109,8 +113,8 @@ def _arrows(panel: Panel, plotted: PlottedKernel) -> Iterator[Line]:
         start = panel.place(plotted.before.get(level, _deepest(plotted.before)).at)
         if math.dist(start, here) > radius + 3:
             tip = _moved(here, -radius - 1, math.atan2(y - start[1], x - start[0]))
-            colour = Change.of(plotted.kernel).colour or "grey"
-            yield _arrow(panel, start, tip, colour, width=1.1 if plotted.name else 0.6, rank=rank)
+            colour = Change.of(plotted.kernel).colour
+            yield _arrow(panel, start, tip, colour or "grey", 1.3 if colour else 0.6, rank)
 
 
 def _arrow(panel: Panel, tail: Point, tip: Point, colour: str, width: float, rank: int) -> Line:

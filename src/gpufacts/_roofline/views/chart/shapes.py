@@ -88,6 +88,11 @@ class Line:
     rank: int | None = None
     hover: str | None = None
 
+    @property
+    def shows_change(self) -> bool:
+        """Whether it is the arrow of a kernel that got faster or slower, drawn over the marks."""
+        return self.colour in ("good", "bad")
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Mark:
