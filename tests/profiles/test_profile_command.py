@@ -155,8 +155,8 @@ def test_the_program_runs_once(ncu, options, uncounted):
 @pytest.mark.parametrize(
     ("recording", "options", "advice"),
     [
-        (LLAMA, {}, '--precision bf16 (precision="bf16")'),
-        (str(ROOT / "tests/recordings/h100/ncu-gemms.csv"), {}, " bf16,fp16,fp64,fp8,int8,tf32 "),
+        (LLAMA, {}, "--precision bf16."),
+        (str(ROOT / "tests/recordings/h100/ncu-gemms.csv"), {}, " bf16,fp16,fp64,fp8,int8,tf32."),
         (KERNELS, {"kernel_name": "triad"}, ""),
         (LLAMA, {"precision": "bf16"}, ""),
     ],

@@ -123,7 +123,7 @@ def test_two_runs_with_different_metrics_complete_one_another(read):
         (NCU.replace("2.00", "2.0"), "line 8.*wrapped or cut"),
         (NCU.replace("Context 1,", "").replace("x(256", "\nx(256"), "names this launch is missing"),
         (NCU + NCU.split("\n", 2)[2], "names this launch is missing"),
-        ("Device Context Stream Kernel inst_executed\n", "cuts kernel names short.*--csv"),
+        ("Device Context Stream Kernel inst_executed\n", "truncates kernel names.*--csv"),
     ],
     ids=range(4),
 )

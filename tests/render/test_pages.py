@@ -95,7 +95,7 @@ def test_every_numeric_column_sorts_by_the_figure_that_it_shows(opened, tmp_path
 def cells_by_heading(page, table):
     return page.locator(f"#{table}").evaluate(
         """(table) => [...table.tBodies[0].rows].map((row) => Object.fromEntries([...row.cells].map(
-            (cell) => [table.tHead.rows[0].cells[cell.cellIndex].textContent, cell.textContent])))"""
+            (cell, at) => [table.tHead.rows[0].cells[at].textContent, cell.textContent])))"""
     )
 
 

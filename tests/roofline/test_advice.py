@@ -26,9 +26,9 @@ def advice(one, gpu=H100, **options):
         # 65,536 registers hold two such blocks: 16 of 64 warps.
         (SHAPE | {"registers_per_thread": 128}, "at 25% occupancy (limited by registers)"),
         (SHAPE | {"registers_per_thread": 32}, "at 100% occupancy: use wider loads"),
-        (SHAPE | {"registers_per_thread": 32, "achieved_occupancy": 0.2}, "of a possible 100%"),
+        (SHAPE | {"registers_per_thread": 32, "achieved_occupancy": 0.2}, "(theoretical: 100%)"),
         (SHAPE | {"registers_per_thread": 32, "theoretical_occupancy": 0.25}, "at 25% occupancy:"),
-        ({"stalls": {"barrier": 0.6, "wait": 0.2}}, "wait for barriers 60% of the time"),
+        ({"stalls": {"barrier": 0.6, "wait": 0.2}}, "stall on barriers 60% of the time"),
         ({"throughput": {"sm": 0.84, "l1": 0.85}}, "L1 is 85% busy"),
         ({"throughput": {"sm": 0.9}, "pipes": {"alu": 0.9, "fma": 0.1}}, "the ALU pipe (90%)"),
         ({"throughput": {"sm": 0.2, "memory": 0.3}}, "Bound by latency"),
@@ -40,7 +40,7 @@ def test_each_fault_is_named(counters, words):
 
 def test_a_limit_that_only_the_other_model_sees_is_named():
     one = launch(flops={"fp32": FP32 * 0.9}, warp_instructions=1e11, transactions={"dram": 1})
-    assert "the flop mode shows it at 90% of the FP32 roof" in advice(one, mode="instruction")
+    assert "With `--mode flop` it is at 90% of the FP32 roof" in advice(one, mode="instruction")
 
 
 def test_a_roof_that_both_models_share_is_not_news():

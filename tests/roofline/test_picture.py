@@ -122,7 +122,7 @@ def test_a_limit_is_hollow_with_an_arrow_towards_the_truth(accuracy, side):
     chart = chart_of(roofline([launch(seconds=1e-3, flops_accuracy=accuracy)], gpu=H100))
     ((mark,), (layer,)) = chart.panels[0].marks, chart.panels[0].layers
     tip = next(line for line in layer.lines if line.rank).points[1]
-    assert mark.kind == "limit" and "only a limit" in chart.caption
+    assert mark.kind == "limit" and "upper or lower bound" in chart.caption
     assert (tip[0] - mark.at[0]) * side > 0 and (tip[1] - mark.at[1]) * side > 0
 
 

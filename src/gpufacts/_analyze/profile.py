@@ -46,7 +46,7 @@ class ProfiledRun(Result):
 
     # The profile, as a file for `gpufacts.roofline`.
     export: Path
-    # The program's own; 0 if it succeeded.
+    # The program's exit status, which is 0 if it succeeded.
     exit_status: int
     # The model that `roofline` shows.
     mode: RooflineMode = "flop"
@@ -91,19 +91,45 @@ def profile(
     output_to_stderr: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> ProfiledRun:
-    """Run a program once under Nsight Compute, with no shell and the clocks left alone.
+    """Profile a program with Nsight Compute (ncu), and save the profile as CSV.
 
-    Counting tensor work in every precision takes most of the time. `precision` counts only those
-    that it names, and a kernel that may have used another gets a lower limit. `two_runs` counts it
-    in a second run of the program, for only the kernels that use tensor cores.
+    The program runs with no shell, and the GPU's clocks are not locked. Each precision's tensor
+    core counter costs one more replay of every kernel; `precision` and `two_runs` skip some.
 
-    `start_stop` profiles only between cudaProfilerStart and cudaProfilerStop, and `nvtx_range` only
-    inside the range of that name. `kernel_name`, `launch_count`, `launch_skip` and `ncu_options`
-    go to ncu as they are. `mode` is "flop", "instruction" or "both". `export` defaults to a new
-    file in this folder. `gpu` chooses the metrics, and a local index or UUID also the device.
+    Args:
+        command: The program and its arguments, such as ["python", "train.py"].
+        export: Where to save the profile. The default is a new file in the current folder.
+        mode: The roofline to collect metrics for: "flop", "instruction" or "both".
+        gpu: The GPU to choose metrics for. A local index or UUID also limits ncu to that device.
+        start_stop: Profile only between cudaProfilerStart and cudaProfilerStop.
+        nvtx_range: Profile only inside the NVTX range of this name.
+        kernel_name: Profile only the kernel with this function name, or "regex:PATTERN".
+        launch_count: Profile at most this many kernel launches.
+        launch_skip: Skip this many kernel launches first.
+        precision: Count tensor core FLOPs only in this precision, or in a list of them. A kernel
+            that may have used another precision gets a lower bound.
+        two_runs: Run the program a second time to count tensor core FLOPs, only for the kernels
+            that use tensor cores.
+        ncu: The path of ncu. The default is the installed one.
+        ncu_options: More arguments for ncu.
+        output_to_stderr: Send the program's standard output to standard error.
+        progress: A function to call with each progress message.
+
+    Returns:
+        The run. Its `export` is the saved file, and its `roofline` is the analysis.
+
+    Raises:
+        InputError: ncu or the program cannot be run, options conflict, or nothing was profiled.
+        NoGpuError: There is no GPU that ncu can profile, or the driver refuses its counters.
+
+    Example:
+        >>> import gpufacts
+        >>> run = gpufacts.profile(["./app"], kernel_name="triad")  # doctest: +SKIP
+        >>> run.roofline.kernels[0].bound  # doctest: +SKIP
+        'dram'
     """
     if mode not in get_args(CollectionMode):
-        raise InputError(f'The mode is "flop", "instruction" or "both", not {mode!r}.')
+        raise InputError(f'The mode must be "flop", "instruction" or "both", not {mode!r}.')
     precisions = _precisions(precision)
     arguments = _arguments(command)
     inputs = files_named(arguments, gpu, ncu, *ncu_options)
@@ -122,8 +148,8 @@ def profile(
     can_run_twice = not precisions and not selects_launches(options)
     if two_runs and not can_run_twice:
         raise InputError(
-            "--two-runs (two_runs) chooses the second run's kernels and counters itself, so it "
-            "takes no precision, and no kernel or launch filter. Leave one of them out."
+            "--two-runs chooses the second run's kernels and counters itself, so it cannot be "
+            "combined with --precision, or with a kernel or launch filter."
         )
     metrics, metric_notes = _metrics(target, mode, version)
 
@@ -152,7 +178,7 @@ def profile(
 
 
 def files_named(command: Iterable[str], *others: object) -> tuple[str, ...]:
-    """Every word that may name an input, as in --data=FILE too; "-" stands for standard input."""
+    """List each argument that may name an input, as in --data=FILE, and "-" for stdin."""
     words = [os.fspath(w) for w in (*command, *others) if isinstance(w, str | os.PathLike)]
     return "-", *words, *(word.partition("=")[2] for word in words if "=" in word)
 
@@ -160,7 +186,7 @@ def files_named(command: Iterable[str], *others: object) -> tuple[str, ...]:
 def _metrics(
     gpu: Gpu, mode: CollectionMode, version: tuple[int, int] | None
 ) -> tuple[list[str], list[str]]:
-    """The metrics that this version of ncu can collect, and a note if that is not all."""
+    """List the metrics that this version of ncu can collect, with a note if some are missing."""
     metrics = list(ncu_metrics(gpu.compute_capability, mode, tensor_cores=has_tensor_cores(gpu)))
     without_tensor_work = with_precisions(metrics, ())
     if version and version < _TENSOR_COUNTERS_SINCE and without_tensor_work != metrics:
@@ -201,16 +227,16 @@ def _checked_export(path: Path, inputs: Sequence[str]) -> Path:
     """Refuse now what would fail, or lose a file, after a long run."""
     check_outputs([path], inputs)
     if path.suffix.startswith(".ncu-rep"):
-        raise InputError(f"The profile is kept as CSV. Name it {path.with_suffix('.csv')}.")
+        raise InputError(f"The profile is saved as CSV. Name it {path.with_suffix('.csv')}.")
     if path.exists() and not path.is_file():
-        raise InputError(f"Cannot keep the profile in {path}, which is not an ordinary file.")
+        raise InputError(f"Cannot save the profile to {path}, which is not a regular file.")
     if not os.access(path.resolve().parent, os.W_OK):
         raise InputError(f"Cannot write {path}: its folder is read-only.")
     return path
 
 
 def _target(gpu: GpuSpec, mode: CollectionMode) -> tuple[Gpu, bool]:
-    """The GPU to choose metrics for, and whether one device of this machine was named."""
+    """Find the GPU to choose metrics for, and whether one device of this machine was named."""
     try:
         target = find_gpu(gpu)
         is_local = isinstance(gpu, Gpu) or (gpu is not None and named_gpus(gpu)[0].local)
@@ -223,7 +249,7 @@ def _target(gpu: GpuSpec, mode: CollectionMode) -> tuple[Gpu, bool]:
     if capability and capability < FIRST_FOR_NCU:
         raise NoGpuError(
             f"Nsight Compute cannot profile {target.name} (compute capability {capability}). Use "
-            "nvprof, and give both files to gpufacts roofline:\n"
+            "nvprof, and pass both files to gpufacts roofline:\n"
             f"  {command_for_all(capability, mode)}"
         )
     return target, is_local

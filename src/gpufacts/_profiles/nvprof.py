@@ -156,7 +156,9 @@ def read_counters(source: ProfileText, header: TableHeader, rows: Rows) -> Metri
         if metric := column_name(cells[name_at]):
             average, least, greatest = (_cell(header, cells, c) for c in ("avg", "min", "max"))
             if not average or _is_outside(average, least, greatest):
-                raise source.cut_short(line_number, "the average is not between its extremes")
+                raise source.cut_short(
+                    line_number, "the average is not between the minimum and the maximum"
+                )
             for suffix, cell in (("", average), (LEAST, least), (GREATEST, greatest)):
                 utilization = _UTILIZATION.fullmatch(cell)
                 builder.add(launch, metric + suffix, "", utilization[1] if utilization else cell)

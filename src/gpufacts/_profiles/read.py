@@ -46,29 +46,29 @@ _NEAR_MISSES = {
         "is ncu's source or session page. Export it with --page raw."
     ),
     r"Total Time \(ns\)|Start \(ns\)": (
-        "is a report of Nsight Systems, which counts no FLOPs or bytes. Use: gpufacts profile -- "
-        "COMMAND"
+        "is an Nsight Systems report, which has no FLOP or byte counts. To collect them, run: "
+        "gpufacts profile -- COMMAND"
     ),
     r'^"ID","Process ID"|^"Device","Kernel"': (
         "has a header that is truncated or lacks a column. Copy or export it again."
     ),
     r"^\s*Section: |Metric Name\s+Metric Unit|^\s*Duration\s+\w+\s+\d": (
-        "is ncu's text, but has no table of known metrics whose columns line up under its dashes. "
-        "Copy it again, whole and with its spaces, or run ncu with --csv."
+        "is ncu's text output, but has no table of known metrics whose columns line up under its "
+        "dashes. Copy it again, whole and with its spaces, or run ncu with --csv."
     ),
     r"Device +Context +Stream +Kernel": (
-        "is nvprof's text of metrics by launch, which cuts kernel names short. Run nvprof again "
+        "is nvprof's per-launch text output, which truncates kernel names. Run nvprof again "
         "with --csv."
     ),
     r"Time\(%\) +Time +Calls|Invocations +(Metric|Event)|Start +Duration": (
-        "is nvprof's text, but its header is cut or wrapped. Copy it again, or run nvprof with "
-        "--csv."
+        "is nvprof's text output, but its header is cut or wrapped. Copy it again, or run nvprof "
+        "with --csv."
     ),
     r"No kernels were profiled": (
         "says that no kernels were profiled. Check that the program launches one, and that the "
         "filters match it."
     ),
-    r"==PROF== Report:": "holds only ncu's messages. Give the report that it names.",
+    r"==PROF== Report:": "holds only ncu's messages. Pass the .ncu-rep file that they name.",
 }
 
 _FEW_LAUNCHES = 1000
@@ -95,7 +95,10 @@ def scan_text(source: ProfileText) -> FileContents:
         if ncu_text.take(line_number, line):
             continue
         if line_number > MAX_LINES_BEFORE_TABLE and not (tables or ncu_text.has_launches):
-            raise source.error(line_number, "still no table. Remove the program's output.")
+            raise source.error(
+                line_number,
+                "no table was found up to this line. Remove the program's output from the file.",
+            )
         if table := _profiler_table(source, line_number, line):
             tables += [table] if table.kernels else []
             problem = source.error(line_number, "no kernel follows this header. Export it again.")
@@ -143,8 +146,8 @@ def _not_a_profile(name: str, lines: list[str]) -> InputError:
         if any(map(re.compile(pattern).search, lines)):
             return InputError(f"{name} {problem}")
     return InputError(
-        f"{name} is not a profile: it has no table from ncu or nvprof, and none "
-        f"headed {', '.join(REQUIRED)}. To make one: gpufacts profile -- COMMAND"
+        f"{name} is not a profile: it has no table from ncu or nvprof, and no table with the "
+        f"columns {', '.join(REQUIRED)}. To make one: gpufacts profile -- COMMAND"
     )
 
 
@@ -156,8 +159,8 @@ def _check_ending(source: ProfileText) -> list[str]:
         raise source.cut_short(line_number)
     if re.search(r"[,;\t|][\d.eE+-]+$", line[-40:]):
         return [
-            f"The last line of {source.name} has no line end. If the file was cut short, its "
-            "last number may be too."
+            f"The last line of {source.name} has no line ending. If the file was cut "
+            "short, its last number may be too."
         ]
     return []
 
@@ -182,7 +185,7 @@ def read_profile(
     if len(kinds) > 1:
         raise InputError(
             f"The files are of different kinds ({' and '.join(sorted(kinds))}), so they are not "
-            "one run. Give them one at a time."
+            "one run. Pass them one at a time."
         )
     if plain_rows:
         return Profile(launches=plain_rows, notes=tuple(notes))

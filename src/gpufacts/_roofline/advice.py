@@ -28,7 +28,7 @@ from gpufacts._roofline.verdict import (
 )
 from gpufacts._roofline.work import ABOVE_THE_ROOF, active_lanes_of, roof_times
 
-# Data-centre parts never pass their boost clock, but some rate the tensor cores below it.
+# Data-center parts never pass their boost clock, but some rate the tensor cores below it.
 _MOST_TENSOR_CLOCK_GAIN = 1.15
 # One benchmark's result is seldom further than this from what another access pattern reaches.
 _MOST_GAIN_ON_A_BENCHMARK = 1.3
@@ -54,19 +54,19 @@ _UNEVEN_OCCUPANCY = 0.6
 _MAIN_STALL = 0.3
 
 _SHORT_LAUNCH = (
-    "Too short to fill the GPU: fuse it with its neighbours, or give a launch more work."
+    "Too short to fill the GPU: fuse it with neighboring kernels, or give each launch more work."
 )
 _GAPS: dict[VerdictGap, str] = {
     "no_time": "its time was not recorded",
     "no_flops": "its FLOPs were not counted",
     "no_instructions": "its instructions were not counted",
     "no_dram_bytes": "its DRAM traffic was not counted",
-    "no_precision": "its FLOPs have no precision. Give one: a precision column, or --precision "
-    "(precision= in Python)",
-    "no_work": "it did no work that this model counts",
+    "no_precision": "the precision of its FLOPs is unknown. Add a precision column, or pass "
+    "--precision",
+    "no_work": "it did no work that this roofline counts",
     "uncounted_tensor_work": "it used the tensor cores, whose work this profile does not count",
     "uncounted_precisions": "it may be bound by a precision that this profile does not count",
-    "inexact_counts": "only a limit on its work is known",
+    "inexact_counts": "only a bound on its FLOPs or bytes is known",
     "fits_in_l2": "L2 can hold much of its data, so its DRAM traffic is not known",
 }
 # What to do when a unit or a memory level is the limit.
@@ -77,9 +77,9 @@ _REMEDIES = {
     MEMORY: "move less data, and check that accesses are coalesced",
     ISSUE: "execute fewer instructions: wider loads, less index arithmetic",
     "fp64": "do less arithmetic, or do part of it in FP32",
-    "fp32": "do less arithmetic, or move matrix products to a lower precision",
+    "fp32": "do less arithmetic, or run matmuls in a lower precision",
 }
-_TENSOR_REMEDY = "only less arithmetic or a lower precision will gain much"
+_TENSOR_REMEDY = "only fewer FLOPs or a lower precision will make it much faster"
 _PIPE_REMEDIES = {
     "lsu": _REMEDIES["l1"],
     "fma": _REMEDIES["fp32"],
@@ -90,18 +90,18 @@ _PIPE_REMEDIES = {
 }
 # What warps wait for under each of Nsight Compute's stall reasons, and what helps.
 _STALLS = {
-    "long_scoreboard": ("global loads", "keep more in flight, or load data earlier"),
+    "long_scoreboard": ("global loads", "keep more loads in flight, or prefetch the data"),
     "short_scoreboard": ("shared memory or special functions", "check for bank conflicts"),
-    "barrier": ("barriers", "even out the work before each, or use smaller blocks"),
-    "membar": ("memory fences", "use fewer, or narrow their scope"),
-    "lg_throttle": ("the queue of global accesses", "use fewer and wider ones"),
-    "mio_throttle": ("the queue of shared accesses", "use fewer and wider ones"),
+    "barrier": ("barriers", "balance the work before each __syncthreads(), or use smaller blocks"),
+    "membar": ("memory fences", "use fewer fences, or narrow their scope"),
+    "lg_throttle": ("the global memory queue", "use fewer and wider loads and stores"),
+    "mio_throttle": ("the shared memory queue", "use fewer and wider loads and stores"),
     "tex_throttle": ("the texture queue", "use fewer and wider fetches"),
     "math_pipe_throttle": ("a busy arithmetic pipe", "change the mix of instructions"),
-    "wait": ("earlier results", "give each thread independent work"),
-    "no_instruction": ("instruction fetches", "unroll less, or give a launch more work"),
-    "imc_miss": ("constants", "have a warp read one address, or give a launch more work"),
-    "branch_resolving": ("branches", "use fewer"),
+    "wait": ("dependent instructions", "give each thread independent work"),
+    "no_instruction": ("instruction fetches", "unroll less, or give each launch more work"),
+    "imc_miss": ("constant memory", "have each warp read one address, or give it more work"),
+    "branch_resolving": ("branches", "use fewer branches"),
     "drain": ("their last stores", "spread stores through the kernel"),
 }
 _PARTS = {"sm": "the SMs are", MEMORY: "the memory system is"}
@@ -115,7 +115,7 @@ class ShapeOccupancy(NamedTuple):
 
 
 def theoretical_occupancy(counts: Launch, finder: RoofFinder) -> ShapeOccupancy:
-    """The profiler's figure wins, since it also knows the kernel's barriers and carve-out."""
+    """Prefer the profiler's occupancy, which also covers the kernel's barriers and carve-out."""
     stated = counts.theoretical_occupancy
     shape = counts.threads_per_block, counts.registers_per_thread, counts.shared_bytes_per_block
     if finder.gpu is None or finder.is_projection or None in shape:
@@ -141,7 +141,7 @@ def _of_shape(gpu: Gpu, threads: int, registers: int, shared_bytes: int) -> Shap
 def why_above(
     counts: Launch, launches: float, verdict: RoofVerdict, finder: RoofFinder
 ) -> str | None:
-    """The causes as a clause, or None for a kernel that is not above its roof."""
+    """List the possible causes as a clause, or return None if the kernel is not above its roof."""
     least, key = verdict.least_time_s, verdict.tightest
     if finder.is_projection or verdict.judged_by != "counts" or not key:
         return None
@@ -154,12 +154,12 @@ def why_above(
     roof = finder.at(key, counts)
     causes = list(_causes(counts, launches, roof, share, finder)) if roof else []
     if not causes and counts.bytes_source == "counters":
-        causes = ["its time and its counts come from replays that differ", "the GPU is another"]
+        causes = ["its time and counters come from replays that differ", "it ran on another GPU"]
     elif not causes:
         wrong = "bytes" if key in MEMORY_ROOFS else "FLOPs, the precision"
         causes = [f"the {wrong} or the GPU are wrong"]
         if counts.bytes_source == "given":
-            causes.insert(0, "the timing did not wait for the kernel")
+            causes.insert(0, "the timing did not wait for the kernel to finish")
     return "; or ".join(causes)
 
 
@@ -168,7 +168,7 @@ def _causes(
 ) -> Iterator[str]:
     gpu, is_counted = finder.gpu, counts.bytes_source == "counters"
     if roof.origin in ("measured", "published") and share <= _MOST_GAIN_ON_A_BENCHMARK:
-        yield "that roof is what one benchmark reached, and other code can pass it"
+        yield "that roof is what one benchmark reached, and other code can exceed it"
     if gpu is None:
         return
     if roof.key == "dram":
@@ -248,20 +248,20 @@ def _access_fault(counts: Launch, tightest: str, reached: float) -> str | None:
     lanes = active_lanes_of(counts)
     if transactions > _MOST_TRANSACTIONS and tightest in (*LEVELS, MEMORY):
         return (
-            f"Coalesce its global accesses: each takes {transactions:.0f} transactions, where "
-            "adjacent 4-byte words take 4."
+            f"Coalesce its global memory accesses: each takes {transactions:.0f} transactions, "
+            "and a coalesced 4-byte access takes 4."
         )
     # Whatever the SMs waste is hidden while they wait for memory.
     if tightest in ("l2", "dram") and reached >= NEAR_THE_ROOF:
         return None
     if wavefronts > _MOST_WAVEFRONTS:
         return (
-            "Remove its bank conflicts, by padding or swizzling: each shared access takes "
-            f"{wavefronts:.0f} wavefronts, where 4-byte words need 1."
+            "Remove its bank conflicts by padding or swizzling: each shared memory access takes "
+            f"{wavefronts:.0f} wavefronts, and a conflict-free 4-byte access takes 1."
         )
     # Kernels that feed the tensor cores leave lanes idle by design.
     if lanes and lanes < _FEW_LANES and not counts.used_tensor_cores:
-        return f"Reduce divergence: only {lanes:.0%} of a warp's lanes are active."
+        return f"Reduce warp divergence: only {lanes:.0%} of a warp's threads are active."
     return None
 
 
@@ -288,7 +288,7 @@ def _busy_part(counts: Launch, verdict: RoofVerdict, finder: RoofFinder) -> str 
 
 
 def _why_short(counts: Launch, launches: float, verdict: RoofVerdict, finder: RoofFinder) -> str:
-    """Advice for a kernel that is short of its roof, with no part of the GPU busy."""
+    """Advise on a kernel that is below its roof while no part of the GPU is busy."""
     gpu, seconds = finder.gpu, counts.duration_s or 0
     other_mode = "instruction" if finder.mode == "flop" else "flop"
     other = in_the_other_model(counts, finder)
@@ -297,8 +297,8 @@ def _why_short(counts: Launch, launches: float, verdict: RoofVerdict, finder: Ro
     least = max(BUSY, share_here.value * _CLEARLY_HIGHER if share_here else 0)
     if other.tightest and share and share.accuracy != "upper_limit" and share.value >= least:
         return (
-            f"This model misses its limit: the {other_mode} mode shows it at {share.value:.0%} of "
-            f"the {roof_name(other.tightest)} roof."
+            f"This roofline does not show the kernel's bottleneck. With `--mode {other_mode}` it "
+            f"is at {share.value:.0%} of the {roof_name(other.tightest)} roof."
         )
     if seconds < SHORT_LAUNCH_S * launches:
         return _SHORT_LAUNCH
@@ -310,7 +310,7 @@ def _why_short(counts: Launch, launches: float, verdict: RoofVerdict, finder: Ro
     stall = max(_STALLS, key=lambda reason: counts.stalls.get(reason, 0))
     if (stalled := counts.stalls.get(stall, 0)) >= _MAIN_STALL:
         cause, step = _STALLS[stall]
-        return f"Warps wait for {cause} {stalled:.0%} of the time{occupancy}: {step}."
+        return f"Warps stall on {cause} {stalled:.0%} of the time{occupancy}: {step}."
     if verdict.bound == LATENCY:
         return f"Bound by latency{occupancy}: {step}."
     # With nothing that shows how busy the SMs were, they may be the limit.
@@ -318,29 +318,29 @@ def _why_short(counts: Launch, launches: float, verdict: RoofVerdict, finder: Ro
         step += ", or execute fewer instructions"
     elif not counts.throughput:
         step += ", or look for a busy pipe with `ncu --set full`"
-    return f"Short of the {roof_name(verdict.tightest or '')} roof{occupancy}: {step}."
+    return f"Below the {roof_name(verdict.tightest or '')} roof{occupancy}: {step}."
 
 
 def _short_of_known_roofs(counts: Launch, verdict: RoofVerdict) -> str:
     roof = roof_name(verdict.tightest or "")
     if others := [roof_name(key) for key in verdict.may_be_tighter if key != verdict.tightest]:
-        return f"Short of the roofs that are known, but {' or '.join(others)} may be its limit."
+        return f"Below the roofs that are known, but {' or '.join(others)} may be its bottleneck."
     if verdict.may_be_tighter:
         return (
             f"It may be nearer to the {roof} roof than this, since that roof is not known exactly."
         )
     if verdict.bound is None:
         return (
-            f"Far below the {roof} roof: it is bound by latency, or by work that these counts "
-            "leave out."
+            f"Far below the {roof} roof: it is latency-bound, or does work that its FLOP and byte "
+            "counts leave out."
         )
     if verdict.tightest == "dram":
         return (
-            "Short of the DRAM roof: it moves its data more than once, or waits on latency. "
+            "Below the DRAM roof: it moves its data more than once, or is latency-bound. "
             "`gpufacts profile` shows which."
         )
     return (
-        f"Short of the {roof} roof: another backend or other sizes may come closer. "
+        f"Below the {roof} roof: another backend or other shapes may be faster. "
         "`gpufacts profile` shows what it really executes."
     )
 
@@ -348,12 +348,12 @@ def _short_of_known_roofs(counts: Launch, verdict: RoofVerdict) -> str:
 def _occupancy_and_step(
     counts: Launch, verdict: RoofVerdict, finder: RoofFinder
 ) -> tuple[str, str]:
-    """A clause on its occupancy, and what would hide more latency at that occupancy."""
+    """Return a clause on the kernel's occupancy, and what would hide more latency there."""
     most, limited_by = theoretical_occupancy(counts, finder)
     achieved = counts.achieved_occupancy
     if most and achieved and achieved < most * _UNEVEN_OCCUPANCY:
-        clause = f", at {achieved:.0%} occupancy of a possible {most:.0%}"
-        return clause, "even out the blocks' work, or launch more of them"
+        clause = f", at {achieved:.0%} occupancy (theoretical: {most:.0%})"
+        return clause, "balance the work between blocks, or launch more blocks"
     step = "give each thread more independent work"
     if verdict.tightest == "dram":
         step = "use wider loads, to keep more bytes in flight"

@@ -77,7 +77,7 @@ def nothing_selected(
 ) -> InputError:
     """The error for an empty selection, with what there is to choose from."""
     if not launches:
-        return InputError("There are no launches to analyse.")
+        return InputError("There are no launches to analyze.")
     in_ranges = [launches[at] for at in select(launches, (), ranges)]
     if in_ranges:
         names = short_names(_kernel_names(in_ranges), _LISTED_WIDTH).values()
@@ -135,7 +135,7 @@ def _no_match(what: str, patterns: Sequence[str], names: Sequence[str]) -> str:
     )
     listing = "".join(f"\n  {name[:_LISTED_WIDTH]}" for name in names[:_LISTED])
     more = f"\n  and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return f"No {what} matches {asked}. There are:{listing}{more}"
+    return f"No {what} matches {asked}. The input has:{listing}{more}"
 
 
 def analyse(

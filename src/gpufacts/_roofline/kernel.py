@@ -26,7 +26,7 @@ from gpufacts._roofline.work import (
     roof_times,
 )
 
-# The figures that can be limits, under the names of their CSV columns.
+# The figures that can be bounds, under the names of their CSV columns.
 ESTIMATED = (
     *("total_flops", "flops_per_s", "fraction_of_roof", "saving_s", "least_time_s"),
     *(
@@ -41,8 +41,8 @@ ESTIMATED = (
 class RooflineKernel:
     """The launches of one kernel summed, or one launch.
 
-    A figure is None where it is unknown, and also where only a limit on it is known: `at_least`
-    and `at_most` then hold the limit.
+    A figure is None where it is unknown, and also where only a bound on it is known: `at_least`
+    and `at_most` then hold the bound.
     """
 
     # What the input says of it, as totals over `launches`.
@@ -90,7 +90,7 @@ class RooflineKernel:
 
     @property
     def flops(self) -> dict[str, float]:
-        """The exact FLOP counts by unit: "fp32", "fp16" (ordinary cores), "tensor_bf16"..."""
+        """The exact FLOP counts by unit: "fp32", "fp16" (CUDA cores), "tensor_bf16"..."""
         by_unit, accuracy = self._finder.flops_by_unit(self.counts), self.counts.flops_accuracy
         # Uncounted tensor work leaves the other units' counts exact, and "at most zero" is zero.
         if accuracy == "exact" or self.has_uncounted_tensor_work:
@@ -188,7 +188,7 @@ class RooflineKernel:
 
     @property
     def roofs(self) -> dict[str, Roof]:
-        """The roofs that it gave work to, at its own clocks."""
+        """The roofs of the units and memory levels that it used, at the clocks that it ran at."""
         return {key: roof for key, (roof, _) in self.roofs_and_fractions().items()}
 
     @property
@@ -197,7 +197,7 @@ class RooflineKernel:
         return {key: share for key, (_, share) in self.roofs_and_fractions().items()}
 
     def roofs_and_fractions(self) -> dict[str, tuple[Roof, float | None]]:
-        """Each roof that it gave work to, with the share of it that it reached."""
+        """Map each roof that the kernel used to that roof and the share of it that was reached."""
         seconds = None if self._finder.is_projection else self.duration_s
         hidden = "dram" if self.fits_in_l2 else None
         times = roof_times(self.counts, self._finder, self._finder.mode)
@@ -212,7 +212,7 @@ class RooflineKernel:
 
     @property
     def bound(self) -> str | None:
-        """What limits it: the key of a roof, such as "dram" or "tensor_bf16".
+        """Its bottleneck: the key of a roof, such as "dram" or "tensor_bf16".
 
         Far below every roof it is "too_short" or "latency". Nsight Compute's percentages can also
         give "compute" or "memory". It is None where the input cannot tell.
@@ -277,19 +277,30 @@ class RooflineKernel:
 
     @property
     def at_least(self) -> dict[str, float]:
-        """The figures of which only a lower limit is known, by the names that `estimate` takes."""
+        """The figures of which only a lower bound is known, by the names that `estimate` takes."""
         return self._bounds("at_least")
 
     @property
     def at_most(self) -> dict[str, float]:
-        """The figures of which only an upper limit is known."""
+        """The figures of which only an upper bound is known."""
         return self._bounds("at_most")
 
     def estimate(self, figure: str) -> Estimate | None:
-        """A figure or its limit, whichever is known.
+        """Return a figure, or its bound where only that is known, or else None.
 
-        `figure` is total_flops, flops_per_s, fraction_of_roof, saving_s or least_time_s; or bytes,
-        intensity or bandwidth_gbs with a level, as in "intensity_dram".
+        Args:
+            figure: total_flops, flops_per_s, fraction_of_roof, saving_s or least_time_s; or bytes,
+                intensity or bandwidth_gbs with a memory level, as in "intensity_dram".
+
+        Raises:
+            InputError: There is no figure of that name.
+
+        Example:
+            >>> import gpufacts
+            >>> result = gpufacts.roofline("examples/h100-kernels.csv", kernel="triad")
+            >>> share = result.kernels[0].estimate("fraction_of_roof")
+            >>> round(share.value, 2), share.accuracy
+            (0.83, 'exact')
         """
         quantity, _, level = figure.rpartition("_")
         match quantity if level in LEVELS else figure:
@@ -342,7 +353,7 @@ class RooflineKernel:
         return None if level == "dram" and self.fits_in_l2 else rate
 
     def _exceeds_roofs(self, *keys: str) -> bool:
-        """Whether an upper limit is beyond what the GPU can do, and so says nothing."""
+        """Whether an upper bound is beyond what the GPU can do, and so says nothing."""
         times = roof_times(self.counts, self._finder, "flop").items()
         seconds = self.duration_s or 0
         return any(time.roof and time.longest_s > seconds for key, time in times if key in keys)

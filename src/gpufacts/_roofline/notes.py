@@ -75,7 +75,7 @@ class MissingMetrics(NamedTuple):
 def missing_metrics(
     profile: Profile, launches: Sequence[Launch], gpu: Gpu | None, mode: RooflineMode
 ) -> MissingMetrics:
-    """What the model needs and some of `launches` lack. `gpu` is the one that they ran on."""
+    """Find the metrics that the model needs and some of `launches` lack. They ran on `gpu`."""
     if not profile.from_counters:
         return MissingMetrics()
     tensor_cores = has_tensor_cores(gpu)
@@ -98,7 +98,7 @@ def missing_metrics(
 
 
 def on_absent_roofs(gpus: Iterable[GpuRoofs], keys: Iterable[str]) -> Iterator[str]:
-    """Why those of `keys` that have no roof have none."""
+    """Explain each missing roof among `keys`."""
     wanted = set(keys)
     names_by_reason: dict[str, list[str]] = {}
     for entry in gpus:
@@ -112,14 +112,14 @@ def on_absent_roofs(gpus: Iterable[GpuRoofs], keys: Iterable[str]) -> Iterator[s
 def on_upper_limits(gpus: Iterable[GpuRoofs]) -> Iterator[str]:
     reasons = (roof.upper_limit_reason for entry in gpus for roof in entry.roofs.values())
     for reason in dict.fromkeys(filter(None, reasons)):
-        yield f"Some roofs are upper limits: {reason}. `gpufacts measure` finds the real ones."
+        yield f"Some roofs are upper bounds: {reason}. `gpufacts measure` measures the real roofs."
 
 
 def on_laptop_clock(gpu: Gpu | None, kernels: Iterable[RooflineKernel]) -> Iterator[str]:
     if gpu and gpu.has_nominal_clock and not all(k.counts.sm_clock_mhz for k in kernels):
         yield (
             "The compute roofs assume the rated clock, and a laptop can run well below or above "
-            "it. `gpufacts measure` finds the real ones."
+            "it. `gpufacts measure` measures the real roofs."
         )
 
 
@@ -129,8 +129,9 @@ def on_fp8_accumulation(kernels: Iterable[RooflineKernel]) -> Iterator[str]:
         kernel.name for kernel in doubted if not kernel.roofs["tensor_fp8"].is_upper_limit
     ]:
         yield (
-            f"This GPU's FP8 counter does not give the accumulator of {some_kernels(names)}, so "
-            "the share is a lower limit. With FP32 accumulation it is twice as high."
+            f"This GPU's FP8 counter does not show the accumulator type of {some_kernels(names)}, "
+            "so the share of the roof is a lower bound. With FP32 accumulation it is twice as "
+            "high."
         )
 
 
@@ -139,7 +140,7 @@ def on_published_roofs(gpus: Sequence[GpuRoofs], mode: RooflineMode) -> Iterator
     paper = published_for(gpu)
     is_used = any(roof.origin == "published" for entry in gpus for roof in entry.roofs.values())
     if paper and mode == "instruction" and not is_used:
-        yield 'For the V100 ceilings of Ding and Williams (2019), choose the "published" roofs.'
+        yield "For the V100 ceilings of Ding and Williams (2019), pass --roofs published."
     elif paper and gpu and is_used and not paper.measured_on(gpu):
         yield f"The published roofs are those of a {paper.product}."
 
@@ -152,7 +153,7 @@ def on_sums(totals: Sequence[KernelTotal]) -> Iterator[str]:
     if names := [total.counts.name for total in totals if total.is_uneven]:
         yield (
             f"Only some launches of {some_kernels(names)} have certain metrics, so their sums are "
-            "unknown. A listing by launch shows what there is."
+            "unknown. --per-launch shows the metrics of each launch."
         )
     if any(total.counts.count > 1 for total in totals):
         yield "The input holds averages over launches, so a row is a kernel's average launch."
@@ -167,10 +168,13 @@ def on_comparison(
     if before_gpu and gpu and before_gpu.name != gpu.name:
         yield f"The baseline is judged by the roofs of its own GPU, {before_gpu.name}."
     if changed := [new.name for old, new in pairs if old.name != new.name]:
-        yield f"Paired across a change of parameters, sizes or data types: {some_kernels(changed)}."
+        yield (
+            "These kernels are compared although their parameters, sizes or data types changed: "
+            f"{some_kernels(changed)}."
+        )
     clocks = [(old.counts.sm_clock_mhz, new.counts.sm_clock_mhz) for old, new in pairs]
     if any(a and b and min(a, b) < max(a, b) * _CLOCKS_DIFFER for a, b in clocks):
-        yield "The runs differ in clock, which accounts for some of the change in time."
+        yield "The runs had different SM clocks, which accounts for some of the change in time."
 
 
 def on_method(
@@ -203,8 +207,8 @@ def _on_clocks(kernels: Sequence[RooflineKernel], roofs: GpuRoofs) -> Iterator[s
         )
     if rated and high < rated * _CLOCK_HELD_DOWN:
         yield (
-            f"Judged at the profile's clock of {high:.0f} MHz, not the rated {rated:.0f}. ncu can "
-            "hold it down, unless given --clock-control none."
+            f"The roofs are at the profile's clock of {high:.0f} MHz, not the rated {rated:.0f} "
+            "MHz. ncu can lock the clock unless it is given --clock-control none."
         )
 
 
@@ -214,7 +218,7 @@ def _on_split_l2(
     roof, gpu = roofs.roofs.get("l2"), roofs.gpu
     if not (roof and gpu and any(finder.overcounts_l2(kernel.counts) for kernel in kernels)):
         return
-    cause = "L2's counters include traffic between its halves, up to half as much again"
+    cause = "L2's counters include up to 50% extra traffic between its two partitions"
     if roof.origin == "measured":
         yield f"{cause}, so the share of the measured L2 roof is known only within that range."
     elif "l2_read" in gpu.measurements:

@@ -53,14 +53,14 @@ _PER_CLOCK = {
 _ANY_CLOCK_MHZ = 1000.0
 # Outside these shares of the rated memory clock, the profiler counts some other clock.
 _LEAST_MEMORY_CLOCK, _MOST_MEMORY_CLOCK = 0.55, 1.3
-_HOW_TO_MEASURE = "Run `gpufacts measure -o gpu.json` on that GPU, and name gpu.json as the GPU."
-_HOW_TO_NAME = "with --gpu, or gpu= in Python"
+_HOW_TO_MEASURE = "Run `gpufacts measure -o gpu.json` on that GPU, then pass --gpu gpu.json."
+_HOW_TO_NAME = "with --gpu"
 
 
 class PublishedCeilings(NamedTuple):
     source: str
     compute_capability: tuple[int, int]
-    # The start of the catalogue's name for the product that was measured.
+    # The start of the catalog's name for the product that was measured.
     product: str
     sm_clock_mhz: float
     memory_clock_mhz: float
@@ -188,7 +188,7 @@ class RoofFinder:
         if choice == "published" and self._paper is None:
             raise InputError(
                 f"No ceilings are published for {gpu or 'an unnamed GPU'}. They exist only for "
-                "the V100: name one as the GPU, or use the default roofs."
+                "the V100. Pass --gpu V100, or leave out --roofs."
             )
         self._has_split_l2 = bool(gpu and gpu.architecture and gpu.architecture.has_split_l2)
         self._absent: dict[str, str] = {}
@@ -284,7 +284,7 @@ def _theoretical(gpu: Gpu, key: str, clock_known: bool) -> Roof:
         return Roof(key, per_second, "theoretical", clock_mhz, detail, reason)
 
     if key == "l2":
-        raise UnknownFigureError(f"NVIDIA publishes none. {_HOW_TO_MEASURE}")
+        raise UnknownFigureError(f"NVIDIA publishes no L2 bandwidth. {_HOW_TO_MEASURE}")
     if key == "dram":
         bandwidth = gpu.require("memory_bandwidth_gbs") * 1e9
         return roof(bandwidth, gpu.memory_clock_mhz, "2 x memory clock x bus width / 8")
@@ -307,11 +307,11 @@ def _why_absent(gpu: Gpu, key: str, error: GpuFactsError) -> str:
     if key == "l2" or not isinstance(error, UnknownFigureError):
         return str(error)
     if not any(member.product or member.memory_bandwidth_gbs for member in gpu.members):
-        return f"{gpu.name} does not say which product this is. Name it {_HOW_TO_NAME}."
+        return f"{gpu.name} does not identify a GPU model. Name it {_HOW_TO_NAME}."
     if isinstance(error, AmbiguousGpuError):
         products = "; ".join(error.candidates)
-        return f"{gpu.name} is one of several products. Name one {_HOW_TO_NAME}: {products}."
-    return f"No source settles it for {gpu.name}. {_HOW_TO_MEASURE}"
+        return f"{gpu.name} matches several GPU models. Name one {_HOW_TO_NAME}: {products}."
+    return f"The catalog has no peak rate for {gpu.name}. {_HOW_TO_MEASURE}"
 
 
 def _at_clock(roof: Roof, clock_mhz: float | None) -> Roof:

@@ -48,45 +48,63 @@ Examples:
     "--kernel-name",
     "--kernel",
     metavar="NAME",
-    help="Profile only the function of this name, or those that match regex:PATTERN.",
+    help="Profile only the kernel with this function name, or those that match regex:PATTERN.",
 )
 @click.option(
-    "-c", "--launch-count", type=click.IntRange(min=1), metavar="N", help="Profile N launches."
+    "-c",
+    "--launch-count",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Profile at most N kernel launches.",
 )
 @click.option(
-    "-s", "--launch-skip", type=click.IntRange(min=0), metavar="N", help="Skip N launches first."
+    "-s",
+    "--launch-skip",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Skip the first N kernel launches.",
 )
 @click.option(
     "--precision",
     multiple=True,
-    help="Count tensor work only in these, such as bf16 or bf16,fp8. Faster.",
+    help=(
+        "Count tensor core FLOPs only in these precisions, such as bf16 or bf16,fp8. This needs "
+        "fewer replay passes."
+    ),
 )
 @click.option(
     "--two-runs",
     is_flag=True,
-    help="Count tensor work in a second run of the program, for only the kernels that do some.",
+    help=(
+        "Run the program a second time to count tensor core FLOPs, only for the kernels that use "
+        "tensor cores."
+    ),
 )
 @click.option(
     "--mode",
     type=click.Choice(get_args(CollectionMode), case_sensitive=False),
     default="flop",
-    help="The model to collect for. Default: flop.",
+    help="The roofline to collect metrics for. Default: flop.",
 )
 @click.option(
     "--export",
     type=click.Path(dir_okay=False),
-    help="Where to keep the profile. Default: PROGRAM-DATE-TIME.csv.",
+    help="Where to save the profile. Default: PROGRAM-DATE-TIME.csv.",
 )
 @click.option("--gpu", metavar="GPU", help=f"{GPU_HELP} Default: this machine's.")
 @click.option("--ncu", metavar="PATH", help="The ncu to use. Default: the one installed.")
 @click.option(
-    "--ncu-option", "ncu_options", metavar="OPTION", multiple=True, help="One more word for ncu."
+    "--ncu-option",
+    "ncu_options",
+    metavar="OPTION",
+    multiple=True,
+    help="Pass one more argument to ncu. Repeat it for several.",
 )
 def command(words: tuple[str, ...], **options: Any) -> None:
-    """Run a program under Nsight Compute, keep the profile, and show its roofline.
+    """Run a program under Nsight Compute, save the profile, and show its roofline.
 
-    ncu repeats each kernel, so profile one step of a long program. Exits 1 if the program fails
-    after some kernels were profiled.
+    ncu replays each kernel several times, so profile only one step of a long program. The exit
+    status is 1 if the program fails after some kernels were profiled.
     """
     shown = {name: options.pop(name) for name in _ROOFLINE_OPTIONS}
     _check_before_running(words, options, shown)
@@ -102,7 +120,7 @@ def command(words: tuple[str, ...], **options: Any) -> None:
         roofline.show_roofline([run.export], mode=run.mode, gpu=[run.gpu], **shown)
     finally:
         again = " --mode instruction" if options["mode"] == "both" else ""
-        for note in (*run.notes, "The profile is kept. To look at it again:"):
+        for note in (*run.notes, "The profile was saved. To look at it again:"):
             tell(note)
         tell(f"  gpufacts roofline {shlex.quote(str(run.export))}{again}")
     if run.exit_status:

@@ -221,8 +221,8 @@ def options_for(
     notes = []
     if nvtx_range and version and version < _PROCESS_WIDE_RANGES_SINCE:
         notes.append(
-            "Before Nsight Compute 2024.4, a pushed range holds only its own thread's launches, "
-            "and so not PyTorch's backward pass."
+            "Before Nsight Compute 2024.4, an NVTX push/pop range covers only its own thread's "
+            "launches, so it leaves out PyTorch's backward pass."
         )
     elif nvtx_range:
         groups.append(["--nvtx-push-pop-scope", "process"])

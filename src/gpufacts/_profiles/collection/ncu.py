@@ -86,8 +86,8 @@ _FAILURES: dict[str, tuple[type[GpuFactsError], str]] = {
     ),
     "not supported on": (
         NoGpuError,
-        "This Nsight Compute cannot profile this GPU: a new GPU needs a recent version, and Volta "
-        "an older one. Choose another version with --ncu PATH.",
+        "This Nsight Compute cannot profile this GPU: a new GPU needs a recent version, and "
+        "Volta needs an older one. Choose another version with --ncu PATH.",
     ),
     "driver is not compatible": (
         NoGpuError,
@@ -100,8 +100,9 @@ _FAILURES: dict[str, tuple[type[GpuFactsError], str]] = {
     "returned an error code": (InputError, "The program failed before any kernel was profiled."),
 }
 _NO_KERNELS = (
-    "No kernel was profiled. Check that the program launches one, and that the filters leave it: "
-    "--kernel-name takes a function's exact name, or regex:PATTERN, and --nvtx-range a range's."
+    "No kernel was profiled. Check that the program launches one, and that the filters match it: "
+    "--kernel-name takes a function's exact name or regex:PATTERN, and --nvtx-range takes a "
+    "range's exact name."
 )
 _COLLECTIVE_HANG = (
     "The last launch was an NCCL or NVSHMEM kernel. These wait for other ranks, and can hang under "
@@ -291,7 +292,7 @@ class NcuProgram:
                 convert = [self.ncu, "--import", str(written), *CSV_OPTIONS]
                 if status := subprocess.call(convert, stdin=subprocess.DEVNULL, stdout=file):
                     raise _failure(csv, status) or InputError(
-                        f"ncu ended with status {status} while it turned its report into CSV."
+                        f"ncu exited with status {status} while converting its report to CSV."
                     )
         return csv
 
@@ -345,7 +346,7 @@ def _failure(log: Path, status: int) -> GpuFactsError | None:
     if has_table:
         return None
     quoted = "".join(f"\n{message[:500]}" for message in islice(messages, _MESSAGES_SHOWN))
-    otherwise = f"ncu ended with status {status} and no profile." if status else _NO_KERNELS
+    otherwise = f"ncu exited with status {status} and wrote no profile." if status else _NO_KERNELS
     kind, advice = next(
         (failure for sign, failure in _FAILURES.items() if sign in quoted), (InputError, otherwise)
     )

@@ -18,7 +18,7 @@ from gpufacts._profiles.text.source import Progress
 # After a run as long as this, a faster way is worth a line.
 LONG_RUN_S = 30
 _INNERMOST_TEMPLATE = re.compile(r"<[^<>]*>")
-_RUN_ONCE = "A single run counts it: leave out --two-runs (two_runs)."
+_RUN_ONCE = "To count it in a single run, leave out --two-runs."
 
 
 class NcuCollection(NamedTuple):
@@ -57,8 +57,11 @@ class NcuCollection(NamedTuple):
         units = {unit for launch in launches for unit, flops in launch.flops.items() if flops}
         used = ",".join(sorted({unit.split("_")[1] for unit in units if "tensor_" in unit}))
         if used:
-            return status, [f'Faster next time: --precision {used} (precision="{used}").']
-        advice = "Faster next time: --two-runs (two_runs=True). With no tensor work, it runs once."
+            return status, [f"To profile faster next time, pass --precision {used}."]
+        advice = (
+            "To profile faster next time, pass --two-runs. It skips the tensor counters, and the "
+            "second run, when no kernel uses tensor cores."
+        )
         return status, [advice] if can_run_twice else []
 
     def run_twice(self, metrics: Sequence[str]) -> tuple[int, list[str]]:
@@ -102,7 +105,7 @@ class NcuCollection(NamedTuple):
 
 
 def _progress_line(log: LaunchLog) -> str:
-    warning = ": NCCL and NVSHMEM can hang under ncu. If so, Ctrl-C."
+    warning = ": NCCL and NVSHMEM can hang under ncu. If so, press Ctrl-C."
     return f"Profiling launch {log.count:,}{warning if log.last_is_collective else ''}"
 
 

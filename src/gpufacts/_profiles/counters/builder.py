@@ -124,8 +124,8 @@ class TableBuilder:
             raise self._located(error) from error
         if numbers.rounded_by_spreadsheet:
             self.table.notes.append(
-                f"{self.table.file} has values such as 1.2E+11, as a spreadsheet rounds them. "
-                "The profiler's own file has every digit."
+                f"{self.table.file} has values such as 1.2E+11, which a spreadsheet has probably "
+                "rounded. The profiler's original file has every digit."
             )
         return self.table
 
@@ -138,7 +138,10 @@ class TableBuilder:
         if all(map(math.isnan, values)):
             return
         if scale is None:
-            problem = f"the unit {unit[:40]!r} of {metric} is unknown. Export with base units."
+            problem = (
+                f"the unit {unit[:40]!r} of {metric} is unknown. Export it with ncu --print-units "
+                "base."
+            )
             raise self.source.error(self.line_numbers[launches[0]], problem)
         values = scaled(values, scale)
         if metric.startswith("launch__shared_mem") and scale > 1:

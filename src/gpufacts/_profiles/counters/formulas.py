@@ -202,13 +202,13 @@ def _flops(
     if tensor.partly_counted:
         names = some_kernels(table.kernels[index].name for index in tensor.partly_counted)
         table.notes.append(
-            f"The FLOPs of {names} are a lower limit: the counted precisions do not explain all of "
+            f"The FLOPs of {names} are a lower bound: the counted precisions do not explain all of "
             "the tensor cores' time. Profile with every precision for exact counts."
         )
     if tensor.any_sparse:
         table.counter_notes.append(
-            "Sparse tensor work counts without the zeros that it skips, so that the dense roof "
-            "holds. Double it for the rate that datasheets give."
+            "FLOPs with 2:4 sparsity leave out the skipped zeros, so that they compare with the "
+            "dense roof. Double them to compare with a datasheet's sparse rate."
         )
     return flops, accuracy
 
@@ -228,7 +228,7 @@ def _traffic(
             traffic[level], roofs[level] = returned, _roof(columns, f"{level}_returned")
             table.counter_notes.append(
                 "Cache traffic and its roofs are those of Nsight Compute's chart, which counts "
-                "only data that returns towards the SM, and so leaves stores out."
+                "only data that returns toward the SM, and so leaves stores out."
             )
     lacking = None
     if (l1 := traffic["l1"]) and capability and capability >= metrics.FIRST_WITH_BULK_COPIES:
@@ -312,8 +312,8 @@ def _fp16_flops(
                 accuracy[index] = "upper_limit"
     if dropped:
         table.counter_notes.append(
-            f"A few HFMA2 instructions in {some_kernels(dropped)} are taken for the compiler's "
-            "way of loading constants, not for FP16 work."
+            f"A few HFMA2 instructions in {some_kernels(dropped)} are not counted as FP16 FLOPs, "
+            "since the compiler also uses HFMA2 to load constants."
         )
     return kept, accuracy
 

@@ -56,8 +56,8 @@ def several_devices_note(tables: Sequence[MetricTable]) -> list[str]:
     if len(indices) < 2:
         return []
     return [
-        f"The launches ran on devices {', '.join(indices)}, which the profile shows no difference "
-        "between. Their times add up, and are judged against the roofs of one GPU."
+        f"The launches ran on devices {', '.join(indices)}, which look identical in the profile. "
+        "Their times are added, and are judged against the roofs of one GPU."
     ]
 
 
@@ -95,11 +95,11 @@ def _mixed(device: dict[str, Any], file: str, other: dict[str, Any], other_file:
     if file == other_file:
         return InputError(
             f"{file} has launches on different GPUs ({_describe(device)}; {_describe(other)}), "
-            "and a roofline holds for one. Profile them one at a time, with --devices N."
+            "and a roofline is for one GPU. Profile them one at a time, with ncu --devices N."
         )
     return InputError(
         f"{file} ({_describe(device)}) and {other_file} ({_describe(other)}) come from different "
-        "GPUs, so they are not one run. Give them one at a time."
+        "GPUs, so they are not one run. Pass them one at a time."
     )
 
 
@@ -180,7 +180,7 @@ def _complete(whole: MetricTable, other: MetricTable, will_sum: bool) -> None:
         whole.notes.append(f"{whole.file} and {other.file} have no kernel in common.")
     if unpaired:
         whole.notes.append(
-            f"The further metrics of {some_kernels(unpaired)} in {other.file} are left out: the "
+            f"The additional metrics of {some_kernels(unpaired)} in {other.file} are left out: the "
             "number of launches or their work differs between the runs."
         )
     if uneven:
@@ -239,7 +239,7 @@ def _pairs(
     if not all(_is_same_shape(whole.kernels[a], other.kernels[b]) for a, b in pairs.items()):
         raise InputError(
             f"{whole.file} and {other.file} launch {some_kernels([whole.kernels[rows[0]].name])} "
-            "with different grids or blocks, so they are not one run. Give them one at a time."
+            "with different grids or blocks, so they are not one run. Pass them one at a time."
         )
     # A persistent kernel has one grid for every problem size, so its work is compared too.
     for name in metrics.REPEATABLE & whole.columns.keys() & other.columns.keys():

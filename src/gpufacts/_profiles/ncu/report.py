@@ -56,7 +56,9 @@ def read_report(name: str, file: io.BufferedReader, progress: Progress | None) -
                 "(pip install --upgrade ncu-report)."
             ) from error
         if not actions:
-            raise InputError(f"{name} holds no launch: no kernel was profiled, or it is damaged.")
+            raise InputError(
+                f"{name} has no kernel launches: none was profiled, or the file is damaged."
+            )
         return _table(name, actions, progress)
 
 

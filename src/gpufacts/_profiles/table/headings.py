@@ -78,11 +78,11 @@ def header_problem(titles: Sequence[str]) -> str | None:
     rates = [title for title in titles if re.fullmatch(r"(total )?[kmgtp] ?flop ?s", _words(title))]
     if "flops" in missing and rates:
         return (
-            f"{rates[0]!r} may be a count or a rate. Head a count GFLOP or TFLOP, with no S, or "
-            "add a column of flops."
+            f"{rates[0]!r} may be a count or a rate. If this column is a total, rename it to "
+            "GFLOP or TFLOP, with no S. If it is a rate, add a flops column."
         )
     return (
-        f"the table has no column for {' or '.join(missing)}. Head its columns "
+        f"the table has no column for {' or '.join(missing)}. Name its columns "
         f"{', '.join(REQUIRED)}, or give a unit, as in GFLOP, MB and time_ms."
         " Cells may be empty."
     )
@@ -129,7 +129,7 @@ def table_columns(place: str, titles: Sequence[str]) -> dict[str, TableColumn]:
     has_calls = {"calls", "count", "launches", "invocations"} & set(map(_words, titles))
     if has_calls and "total" in words and words & set(_AVERAGE.split("|")):
         raise InputError(
-            f"{place}: the work may be of all calls, and the time of one. Give both for one call, "
-            "under flops, bytes and a time."
+            f"{place}: the FLOPs and bytes may be totals over all calls, while the time is for "
+            "one call. Give all three for one call, in the columns flops, bytes and seconds."
         )
     return columns

@@ -132,7 +132,7 @@ def _rows_of_file(source: ProfileText, header: TableHeader) -> Iterator[_Row]:
                 continue
             if is_short or any(cells[len(header.columns) :]):
                 raise InputError(
-                    f"{place}: the row has {len(cells)} cells and the header "
+                    f"{place}: the row has {len(cells)} cells but the header has "
                     f"{len(header.columns)}. Complete it, and put any cell that contains "
                     f"{header.separator!r} in double quotes."
                 )
@@ -216,12 +216,12 @@ def _number_and_scale(row: _Row, name: str) -> tuple[str, float]:
     if written and re.fullmatch(UNITS[name], written[2].lower()):
         if unit_scale(unit) not in (1, unit_scale(written[2])):
             raise row.error(
-                f"{cell[:40]!r} has another unit than its heading, {title!r}. Give only one."
+                f"{cell[:40]!r} has a different unit from its heading, {title!r}. Give only one."
             )
         cell, unit = written[1], written[2]
     elif name == "seconds" and not unit:
         raise row.error(
-            f"{cell[:40]!r} under {title!r} has no unit. Head the column seconds or time_ms."
+            f"{cell[:40]!r} under {title!r} has no unit. Name the column seconds or time_ms."
         )
     if "(" in cell or "{" in cell:
         raise row.error(f"under {title}, {cell[:40]!r} is not a number in a known unit.")

@@ -123,7 +123,7 @@ class NumberReader:
             return usual_mark
         raise NumberError(
             marked[0],
-            "may hold a decimal mark or a thousands separator, and no other value settles which. "
+            "could have a decimal mark or a thousands separator, and no other value shows which. "
             "Write it with no separator, or with a fourth decimal.",
         )
 

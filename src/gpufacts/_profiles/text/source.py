@@ -153,7 +153,7 @@ class ProfileText:
                 if not line_count and chunk[:1024].count("\0") > 2:
                     raise InputError(
                         f"{self.name} is a binary file, not a profile in text or .ncu-rep form. "
-                        "Unpack an archive first, or save a workbook as CSV."
+                        "Unpack an archive first, or save a spreadsheet as CSV."
                     )
                 rest = text.readline(MAX_LINE_MB * 10**6)
                 # Text that was copied from a web page has no-break spaces.

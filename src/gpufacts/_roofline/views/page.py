@@ -73,7 +73,8 @@ def workspace(result: Roofline, levels: Sequence[str] = LEVELS) -> dict[str, Any
         for name, sizes in _PANEL_SIZES.items()
     }
     chart = charts["wide"]
-    rows = sorted(kernels, key=_size_of_change, reverse=True) if result.compared else kernels
+    all_changes = changes(result) if result.compared else []
+    table = _kernel_table(shown, names, all_changes)
     positions = {kernel.rank: position for position, kernel in enumerate(result.kernels)}
     switched = chart.panels[0].layers[0].levels
     return {
@@ -87,23 +88,35 @@ def workspace(result: Roofline, levels: Sequence[str] = LEVELS) -> dict[str, Any
         "switches": {level: (roof_name(level), *SYMBOLS[level]) for level in switched},
         "key": [] if kernels else [row for row in chart.key if row.tag],
         "caption": chart.caption,
-        "kernels": Table(_kernel_columns(shown, names), rows) if kernels else None,
-        "positions": [positions[kernel.rank] for kernel in rows],
+        "kernels": table if kernels else None,
+        "positions": [positions[kernel.rank] for kernel in table.rows],
         "filter_label": f"Filter {result.row_name}s",
-        "changes": _change_table(result),
+        "changes": _change_table(result, all_changes),
         "roofs": _roof_table(result),
         "notes": notes,
         "collect_command": result.collect_command,
     }
 
 
-def _size_of_change(kernel: RooflineKernel) -> float:
-    """Return the seconds that a kernel gained or lost, or 0 where that is only noise."""
-    change = Change.of(kernel)
-    return abs(change.lost_s) if change.colour or not change.before else 0
+def _is_notable(change: Change) -> bool:
+    """Return True if a kernel came, went, or changed by more than noise."""
+    return bool(change.colour or not (change.before and change.after))
 
 
-def _kernel_columns(result: Roofline, names: Sequence[str]) -> list[KernelColumn]:
+def _kernel_table(
+    result: Roofline, names: Sequence[str], all_changes: Sequence[Change]
+) -> Table[RooflineKernel]:
+    """List the kernels by rank. In a comparison, those that changed most come first."""
+    paired = {row.kernel.rank: row for row in all_changes if row.after and row.kernel.before}
+
+    def change_of(kernel: RooflineKernel) -> Change:
+        return paired.get(kernel.rank) or Change.of(kernel)
+
+    def seconds_changed(kernel: RooflineKernel) -> float:
+        change = change_of(kernel)
+        return abs(change.lost_s) if _is_notable(change) else 0
+
+    rows = result.kernels
     labels = {kernel.rank: name for kernel, name in zip(result.kernels, names, strict=True)}
     name: KernelColumn = Column(
         result.row_name.capitalize(),
@@ -123,16 +136,15 @@ def _kernel_columns(result: Roofline, names: Sequence[str]) -> list[KernelColumn
         counts_and_bound = (_DIFFERENCE, tables.CALLS_COMPARED, tables.BOUND_BEFORE)
         kept = [replace(each, on_page="wide") for each in main if each.title in ("ID", "Of roof")]
         rest = [each for each in main if each.title not in ("ID", "Of roof", "Time", "Calls")]
-        extra = [*rest, *(each.through(Change.of) for each in counts_and_bound), *extra]
-        main = [*(each.through(Change.of) for each in compared), *kept]
+        extra = [*rest, *(each.through(change_of) for each in counts_and_bound), *extra]
+        main = [*(each.through(change_of) for each in compared), *kept]
+        rows = tuple(sorted(rows, key=seconds_changed, reverse=True))
     hidden = [replace(each, on_page="extra") for each in (*extra, *_SENTENCES)]
-    return [tables.RANK, name, *main, *hidden]
+    return Table([tables.RANK, name, *main, *hidden], rows)
 
 
-def _change_table(result: Roofline) -> Table[Change]:
-    """List the kernels that changed by more than noise, and those that came or went."""
-    rows = changes(result) if result.compared else []
-    rows = [row for row in rows if row.colour or not (row.before and row.after)][:MOST_ROWS]
+def _change_table(result: Roofline, all_changes: Sequence[Change]) -> Table[Change]:
+    rows = list(filter(_is_notable, all_changes))[:MOST_ROWS]
     names = wording.kernel_names(result, [row.kernel for row in rows], _NAME_WIDTH)
     name: Column[Change] = Column(
         result.row_name.capitalize(),

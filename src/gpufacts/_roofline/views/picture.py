@@ -46,15 +46,33 @@ def plot_roofline(
     levels: Sequence[str] = LEVELS,
     panel: str | None = None,
 ) -> Axes:
-    """Draw a roofline and return its matplotlib axes; `axes.figure.savefig(...)` saves it.
+    """Draw a roofline chart with matplotlib, and return its axes.
 
-    With no `ax` it makes a figure that needs no display. The instruction model has the panels
-    "levels", "global" and "shared": a new figure gets all, and `ax` the one named, or the first.
+    Args:
+        result: What `gpufacts.roofline` returned, or a trace's `roofline`.
+        ax: The axes to draw into. The key goes below them, so give their figure
+            `layout="constrained"`. By default a new figure is made, which needs no display.
+        levels: The memory levels to draw, of "l1", "l2" and "dram".
+        panel: Which panel of the instruction roofline to draw into `ax`, or to return from a new
+            figure: "levels" (the default), "global" or "shared".
+
+    Raises:
+        InputError: A level or the panel is unknown.
+        MissingExtraError: matplotlib, which is in the `plot` extra, is not installed.
+
+    Example:
+        >>> import gpufacts
+        >>> axes = gpufacts.plot_roofline(gpufacts.roofline("examples/h100-kernels.csv"))
+        >>> axes.get_xlabel()
+        'Arithmetic intensity (FLOP/byte)'
+        >>> axes.figure.savefig("roofline.pdf")  # doctest: +SKIP
     """
     result = one_step(result)
     names = ["levels", *(WALLS if result.mode == "instruction" else ())]
     if panel not in (None, *names):
-        raise InputError(f"The {result.mode} model has no panel {panel!r}: {', '.join(names)}.")
+        raise InputError(
+            f"The {result.mode} model has no panel {panel!r}. Use one of: {', '.join(names)}."
+        )
     if ax is None:
         chart = describe_chart(result, levels, PANEL_SIZES)
         drawn = zip(chart.panels, chart_figure(chart).axes, strict=True)

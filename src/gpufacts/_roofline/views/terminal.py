@@ -82,15 +82,15 @@ def _first_screen(
     yield _advice(shown, budget.advice)
     warnings = list(result.warnings[: budget.warnings])
     if hidden := len(result.warnings) - len(warnings):
-        warnings.append(f"{pluralize(hidden, 'more warning')} in the details.")
+        warnings.append(f"{pluralize(hidden, 'more warning')} with --details.")
     is_short_of_counts = any(k.verdict.gap or k.verdict.judged_by != "counts" for k in shown)
     if result.collect_command and is_short_of_counts:
         warnings.append(
             f"Not in this profile: {', '.join(result.missing)}. `gpufacts profile` collects "
-            "everything, and the details have a command for the profiler."
+            "everything, and --details prints the profiler's command."
         )
     yield _lines(warnings, first="- ")
-    yield _lines(["For every kernel, level, roof and note: --details"])
+    yield _lines(["Pass --details for every kernel, memory level, roof and note."])
 
 
 def _everything(result: Roofline) -> Iterator[str]:

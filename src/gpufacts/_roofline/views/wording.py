@@ -61,7 +61,7 @@ def calls(count: float) -> str:
 
 
 def arithmetic_rate(kernel: RooflineKernel) -> str:
-    """In FLOP/s, or in OP/s for a kernel that does mostly integer products."""
+    """Format the rate in FLOP/s, or in OP/s for a kernel that does mostly integer matmuls."""
     by_unit = kernel.flops
     unit = "OP/s" if "int" in max(by_unit, key=by_unit.__getitem__, default="") else "FLOP/s"
 
@@ -113,7 +113,7 @@ def bound(kernel: RooflineKernel, *, brief: bool = False) -> str:
     if kernel.bound:
         return _BOUNDS.get(kernel.bound) or name(kernel.bound)
     if kernel.fraction_of_roof:
-        # Its share is known, and is too low for that roof to be its limit.
+        # Its share is known, and is too low for that roof to be its bottleneck.
         return "latency?"
     if kernel.verdict.gap == "uncounted_tensor_work":
         return "tensor?"
@@ -129,7 +129,7 @@ def of_roof(kernel: RooflineKernel) -> str:
 
 
 def verdict(kernel: RooflineKernel) -> str:
-    """The bound and the share in a few words, as in a chart's key."""
+    """Give the bottleneck and the share of the roof in a few words, as in a chart's key."""
     if kernel.verdict.gap == "uncounted_tensor_work":
         return "tensor work not counted"
     if kernel.bound == TOO_SHORT:
@@ -142,12 +142,12 @@ def verdict(kernel: RooflineKernel) -> str:
     if kernel.estimate("fraction_of_roof") and kernel.verdict.gap in _GAPS_WITH_A_SHARE:
         return f"{of_roof(kernel)} of {roof} roof"
     if kernel.bound and kernel.duration_s and kernel.least_time_s:
-        return f"projected to at least {duration(kernel.least_time_s)} by the {roof} roof"
+        return f"at least {duration(kernel.least_time_s)} at the {roof} roof"
     return "not judged"
 
 
 def roof_figure(roof: Roof, mode: RooflineMode) -> tuple[float, str]:
-    """A roof in the units of its chart."""
+    """Convert a roof to the units of its chart."""
     giga = roof.per_second / 1e9
     if roof.key == ISSUE:
         return giga, "GIPS"
@@ -199,7 +199,7 @@ def _only_precisions(result: Roofline) -> str | None:
 
 
 def headline(result: Roofline) -> tuple[str, ...]:
-    """The answer in a few sentences, under the title."""
+    """Give the answer in a few sentences, to go under the title."""
     return tuple(filter(None, (_comparison(result), _projection(result), _summary(result))))
 
 
@@ -207,8 +207,9 @@ def _projection(result: Roofline) -> str | None:
     if not result.what_if_from:
         return None
     return (
-        f"The kernels ran on another GPU, {shorten(result.what_if_from, _GPU_NAME_WIDTH)}. A least "
-        "time is what the same work would take at this GPU's roofs."
+        "The kernels were profiled on another GPU, "
+        f"{shorten(result.what_if_from, _GPU_NAME_WIDTH)}. The least time is what the same FLOPs "
+        "and bytes would take at this GPU's roofs."
     )
 
 
@@ -228,7 +229,11 @@ def _summary(result: Roofline) -> str | None:
     text = f"{what} took {duration(totals.duration_s)}."
     if result.what_if_from:
         least = totals.least_time_s
-        return f"{text} Here the work takes at least {duration(least.value)}." if least else text
+        return (
+            f"{text} On this GPU that work takes at least {duration(least.value)}."
+            if least
+            else text
+        )
     if totals.saving_s and totals.saving_s.value:
         saving = format_estimate(totals.saving_s, duration, words=True)
         share = format_estimate(divided(totals.saving_s, totals.duration_s), percent).lstrip("<>")
@@ -251,5 +256,5 @@ def _comparison(result: Roofline) -> str | None:
 def missing(result: Roofline) -> str:
     how = "To collect everything:"
     if result.collects_the_rest:
-        how = "Run this on the same launches, and give both files:"
+        how = "Run this on the same launches, then pass both files:"
     return f"Not in this profile: {', '.join(result.missing)}. {how}"

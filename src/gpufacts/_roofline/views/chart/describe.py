@@ -67,7 +67,7 @@ def levels_panel(
     x_label, y_label = _AXES[result.mode]
     panel = Panel(
         name="levels",
-        title="No kernel has the figures to be plotted" if result.kernels and not kernels else None,
+        title="No kernel has enough data to plot" if result.kernels and not kernels else None,
         x=Scale(x_label, left, right, size[0]),
         y=Scale(y_label, bottom, top * (top / bottom) ** (26 / size[1]), size[1]),
     )
@@ -86,7 +86,7 @@ def shares_panel(result: Roofline, kernels: Sequence[PlottedKernel], size: Point
     what = "FLOPs" if result.mode == "flop" else "instructions"
     panel = Panel(
         name="shares",
-        title=f"With no {what} to plot",
+        title=f"Kernels with no {what} to plot",
         x=Scale("Share of its roof", 0, min(max(1, *xs), 2) * 1.04, size[0], "{:.0%}".format),
         y=Scale("Time", low / margin, high * margin, size[1], duration),
     )
@@ -270,15 +270,18 @@ def _caption(result: Roofline, panels: Sequence[Panel], drawn: set[int]) -> Iter
     if len(drawn) > 1:
         yield "A mark's area shows its time."
     if drawn and len(kernels) > NUMBERED:
-        yield f"The first {NUMBERED} of {len(kernels):,} have their rank beside them."
+        yield f"The first {NUMBERED} of {len(kernels):,} are labeled with their rank."
     if any(line.shows_change for panel in panels for line in panel.layers[0].lines):
         yield "Colored arrows start at the baseline's point: green is faster, and red is slower."
     if "limit" in kinds:
-        yield "A hollow mark is only a limit; a numbered one has an arrow towards the true figure."
+        yield (
+            "A hollow mark is an upper or lower bound, and a gray arrow points toward the true "
+            "value."
+        )
     if "beyond" in kinds:
         yield "A cross on the frame stands for a point beyond the axes."
     if result.mode == "instruction" and any((k.active_lane_fraction or 1) < 0.97 for k in kernels):
-        yield "A dash marks the instructions issued; the gap below it is idle lanes."
+        yield "A dash marks the instructions issued; the gap below it is inactive threads."
     if undrawn := [kernel for kernel in kernels if kernel.rank not in drawn]:
         reasons = ", or ".join(dict.fromkeys(_why_undrawn(kernel, result) for kernel in undrawn))
         yield f"Not drawn: {len(undrawn):,} with {reasons}."
@@ -303,6 +306,6 @@ def _origins(result: Roofline, levels: Sequence[str]) -> Iterator[str]:
         return key in levels or key not in LEVELS
 
     if shown := [roof for key, roof in result.roofs.items() if is_shown(key)]:
-        yield f"Roofs of {wording.roof_origins(shown)}."
+        yield f"Roofs: {wording.roof_origins(shown)}."
     if absent := [roof_name(key) for key in result.gpus[0].absent if is_shown(key)]:
         yield f"No roof is known for {', '.join(absent)}."
