@@ -1,32 +1,154 @@
 """Kernel time and idle time summed by place, over any number of ranks."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, cast, get_args
 
 from gpufacts._trace.breakdown import StepTimes
 from gpufacts._trace.operators.linking import OperatorCall
 from gpufacts._trace.places.locate import Places
-from gpufacts._trace.places.place import TraceScope
-from gpufacts._trace.reading.events import Timeline
-from gpufacts._trace.records import TraceOperator
+from gpufacts._trace.places.place import Path, Place, ScopeKind, TraceScope
+from gpufacts._trace.reading.events import Activity, Timeline
+from gpufacts._trace.records import SecondsBy, TraceOperator
+
+if TYPE_CHECKING:
+    from gpufacts._trace.operators.totals import OperatorTotal
+
+# An operator's name and detail.
+OperatorKey = tuple[str, str | None]
+
+
+@dataclass(slots=True)
+class PlaceSums:
+    """The seconds spent in one place itself, and not in the places inside it."""
+
+    # These three are over the whole file.
+    kernel_s: float = 0.0
+    communication_s: float = 0.0
+    idle_s: float = 0.0
+    # These three are over the reported steps. Copies to and from the host have no operator.
+    by_operator: SecondsBy[OperatorKey | None] = field(default_factory=SecondsBy)
+    step_communication_s: float = 0.0
+    step_idle_s: float = 0.0
+
+    def add(self, other: "PlaceSums") -> None:
+        self.kernel_s += other.kernel_s
+        self.communication_s += other.communication_s
+        self.idle_s += other.idle_s
+        self.by_operator += other.by_operator
+        self.step_communication_s += other.step_communication_s
+        self.step_idle_s += other.step_idle_s
 
 
 class PlaceTotals:
+    def __init__(self) -> None:
+        self.sums: dict[tuple[ScopeKind, Path], PlaceSums] = defaultdict(PlaceSums)
+        # How many instances of a module one rank ran.
+        self.module_counts: dict[Path, int] = {}
+
     @classmethod
     def of(
         cls, timeline: Timeline, calls: Sequence[OperatorCall], times: StepTimes, places: Places
     ) -> "PlaceTotals":
         """`calls` are all of the file's. Those of the reported steps have their `total` set."""
-        return cls()
+        totals = cls()
+        totals.module_counts = places.module_counts
+        # Hashing a place would take as long as its stack is deep, so these go by identity.
+        found: dict[int, tuple[Place, PlaceSums]] = {}
+        for activity, place, is_reported, operator in _placed(timeline, calls, times, places):
+            _, sums = found.get(id(place)) or found.setdefault(id(place), (place, PlaceSums()))
+            if activity.kind == "kernel":
+                sums.kernel_s += activity.duration
+            if activity.category == "communication":
+                sums.communication_s += activity.duration
+                sums.step_communication_s += activity.duration if is_reported else 0.0
+            elif is_reported:
+                sums.by_operator[operator] += activity.duration
+        for place, sums in found.values():
+            totals.sums["module", place.modules].add(sums)
+            totals.sums["function", place.functions].add(sums)
+            totals.sums["range", place.ranges].add(sums)
+            totals.sums["phase", (place.phase,) if place.phase else ()].add(sums)
+
+        pauses = defaultdict(list)
+        for pause in times.pauses:
+            pauses[pause.thread, pause.is_in_reported_step].append((pause.start, pause.end))
+        for (thread, is_reported), intervals in pauses.items():
+            for kind, path, seconds in places.split(thread, intervals):
+                sums = totals.sums[kind, path]
+                sums.idle_s += seconds
+                sums.step_idle_s += seconds if is_reported else 0.0
+        return totals
 
     def merge(self, other: "PlaceTotals") -> None:
         """Add another rank's or cycle's."""
+        for key, sums in other.sums.items():
+            self.sums[key].add(sums)
+        for path, count in other.module_counts.items():
+            self.module_counts[path] = max(count, self.module_counts.get(path, 0))
 
     def finish(self, operators: Sequence[TraceOperator], steps: int) -> "StepPlaces":
         """`steps` is what a sum over the reported steps of all ranks is divided by."""
-        return StepPlaces()
+        by_key = {(operator.name, operator.kernel.detail): operator for operator in operators}
+        return StepPlaces(dict(self.sums), self.module_counts, by_key, steps)
 
 
+def _placed(
+    timeline: Timeline, calls: Sequence[OperatorCall], times: StepTimes, places: Places
+) -> Iterator[tuple[Activity, Place, bool, OperatorKey | None]]:
+    """Give each activity with its place, whether a reported step has it, and its operator."""
+    keys: dict[object, OperatorKey | None] = {None: None}
+    in_calls = set()
+    for call in calls:
+        if call.total not in keys:
+            total = cast("OperatorTotal", call.total)
+            keys[total] = total.name, total.detail
+        key, first = keys[call.total], call.activities[0].launch
+        for activity in call.activities:
+            in_calls.add(id(activity))
+            launch = activity.launch
+            # A custom operator or an annotated range can launch from several places.
+            is_apart = launch is not first and launch and not launch.replays_graph
+            yield activity, places.of(launch) if is_apart else call.place, key is not None, key
+    for activity in timeline.activities:
+        if id(activity) not in in_calls:
+            yield (
+                activity,
+                places.of(activity.launch),
+                times.start <= activity.start < times.end,
+                None,
+            )
+
+
+@dataclass(frozen=True)
 class StepPlaces:
     """What the result keeps, for its scopes and for the views by place."""
 
-    scopes: tuple[TraceScope, ...] = ()
+    sums: Mapping[tuple[ScopeKind, Path], PlaceSums]
+    module_counts: Mapping[Path, int]
+    operators: Mapping[OperatorKey, TraceOperator]
+    # The reported steps of all ranks together.
+    steps: int
+
+    @cached_property
+    def scopes(self) -> tuple[TraceScope, ...]:
+        """The totals of each name: by kind, and then longest first."""
+        by_name: dict[tuple[ScopeKind, str], list[PlaceSums]] = defaultdict(list)
+        for (kind, path), sums in self.sums.items():
+            if sums.kernel_s or sums.idle_s:
+                for name in dict.fromkeys(path):
+                    by_name[kind, name].append(sums)
+        scopes = (
+            TraceScope(
+                kind=kind,
+                name=name,
+                kernel_s=sum(part.kernel_s for part in parts),
+                communication_s=sum(part.communication_s for part in parts),
+                idle_s=sum(part.idle_s for part in parts),
+            )
+            for (kind, name), parts in by_name.items()
+        )
+        kinds = get_args(ScopeKind)
+        return tuple(sorted(scopes, key=lambda s: (kinds.index(s.kind), -s.kernel_s - s.idle_s)))

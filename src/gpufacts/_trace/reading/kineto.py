@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Hashable, Iterator
 from itertools import chain
 from typing import Annotated, Any, Literal
@@ -23,6 +24,7 @@ from gpufacts._trace.reading.events import (
 )
 from gpufacts._trace.reading.files import HOW_TO_RECORD, unpacked
 from gpufacts._trace.reading.recording import RecordedFacts
+from gpufacts._trace.reading.stacks import Moment, PythonStacks
 
 # The capitalised categories are those of 2021.
 _OPERATORS = {"cpu_op", "Operator"}
@@ -74,6 +76,8 @@ class _Event(Struct, gc=False):
     tid: int | str | None = None
     ts: float = math.nan
     dur: float = math.nan
+    # What the two ends of a flow share.
+    id: int | str | None = None
     args: Raw = Raw(b"{}")
 
 
@@ -113,6 +117,9 @@ class _Events:
         self.process_id: Hashable = None
         self.skipped = 0
         self.overheads: list[HostRange] = []
+        self.stacks = PythonStacks()
+        # The two ends of each flow from a forward operator to a backward one, by phase and ID.
+        self.flow_ends: dict[str, dict[Hashable, _Event]] = {"s": {}, "f": {}}
 
     def add(self, event: _Event) -> None:
         if not (0 <= event.dur < math.inf and -math.inf < event.ts < math.inf):
@@ -127,6 +134,13 @@ class _Events:
             self.process_id = event.pid
             span = HostRange(event.name, start, end, event.cat in _OPERATORS, event.args)
             self.ranges.setdefault(thread, []).append(span)
+        elif event.cat == "python_function":
+            # A C function has no file or line to show.
+            if not event.name.startswith("<built-in"):
+                frames = self.stacks.frames[thread]
+                frames.starts.append(start)
+                frames.ends.append(end)
+                frames.names.append(sys.intern(event.name))
         elif event.cat in _CALLS:
             if (correlation := _decode_link(event.args).correlation) is not None:
                 self.calls[correlation] = CudaCall(event.name, start, end, thread)
@@ -134,6 +148,15 @@ class _Events:
             self._add_activity(event, start)
         elif event.cat == "overhead":
             self.overheads.append(HostRange(event.name, start, end, is_operator=False))
+
+    def flows(self) -> Iterator[tuple[Moment, Moment]]:
+        def moment(event: _Event) -> Moment:
+            return Moment((event.pid, event.tid), (event.ts - (self.first_us or 0)) * _MICROSECOND)
+
+        for number, backward in self.flow_ends["f"].items():
+            forward = self.flow_ends["s"].get(number)
+            if forward and forward.ts <= backward.ts:
+                yield moment(forward), moment(backward)
 
     def _add_activity(self, event: _Event, start: float) -> None:
         link = _decode_link(event.args)
@@ -157,6 +180,8 @@ def read_kineto(path: str, progress: Progress | None) -> list[Timeline]:
     try:
         for event in _decoded_events(path, document, progress):
             if event.ph != "X":
+                if event.cat == "fwdbwd" and event.ph in events.flow_ends:
+                    events.flow_ends[event.ph][event.id] = event
                 continue
             if event.cat == _COUNTER_RANGES:
                 raise InputError(
@@ -228,6 +253,7 @@ def _timelines(document: _Document, events: _Events) -> list[Timeline]:
         activity.launch = None if correlation is None else events.calls.get(correlation)
         recorded.add(correlation)
     host = HostEvents(events.ranges, events.calls, recorded)
+    events.stacks.flows += events.flows()
     origin = Origin(
         rank=document.distributed_info.rank,
         world_size=document.distributed_info.world_size,
@@ -250,6 +276,7 @@ def _timelines(document: _Document, events: _Events) -> list[Timeline]:
             origin=origin,
             skipped_events=events.skipped,
             overheads=events.overheads,
+            stacks=events.stacks,
             recorded=document.gpufacts,
         )
         for index, work in sorted(events.by_device.items())
