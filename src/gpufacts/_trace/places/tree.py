@@ -74,7 +74,7 @@ class PlaceNode:
 
 
 def place_tree(places: StepPlaces, kind: ScopeKind) -> tuple[PlaceNode, PlaceNode]:
-    """Build the tree, whose root is the whole step, and a node for what is in none of its places."""
+    """Build the tree, whose root is the whole step, and a node for what has no place."""
     shares = {key: _shares(operator) for key, operator in places.operators.items()}
     # The table of operators leaves out what was queued before the first step, so this does too.
     early = {key for key, each in places.operators.items() if each.kernel.counts.is_outside_steps}
