@@ -21,12 +21,37 @@ from hta.trace_analysis import TraceAnalysis
 TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)
 """
 _IDS = ("correlation", "External id")
+# This makes four in five events Python frames, as in a recording with stacks.
+_STACK_DEPTH = 100
 
 
-def write_longer(source: Path, path: Path, megabytes: float, rank: int = 0) -> None:
+def python_frames(events: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Make up stacks for the forward pass: a module around each operator, and calls in that."""
+    step = next(e for e in events if e.get("cat") == "user_annotation")
+    operators = [e for e in events if e.get("cat") == "cpu_op" and e["tid"] == step["tid"]]
+    reached = 0.0
+    for number, operator in enumerate(sorted(operators, key=lambda event: event["ts"])):
+        if operator["ts"] < reached:
+            continue
+        reached = operator["ts"] + operator["dur"]
+        names = [f"model/layers.py({depth}): forward" for depth in range(_STACK_DEPTH)]
+        names[1::6] = [
+            f"nn.Module: Block{depth}_{number % 32}" for depth in range(len(names[1::6]))
+        ]
+        names[2::6] = ["torch/nn/modules/module.py(1743): _call_impl"] * len(names[2::6])
+        names[-1] = f"model/operators.py(1): {operator['name']}"
+        for name in names:
+            arguments = {"Python parent id": number, "Python id": number, "Ev Idx": number}
+            yield operator | {"cat": "python_function", "name": name, "args": arguments}
+
+
+def write_longer(
+    source: Path, path: Path, megabytes: float, rank: int = 0, *, stacks: bool = False
+) -> None:
     """Repeat a trace's steps, with later times and new IDs, until the file is this large."""
     document = json.loads(gzip.decompress(source.read_bytes()))
     events = document.pop("traceEvents")
+    events += list(python_frames(events)) if stacks else []
     timed = [event for event in events if event["ph"] == "X"]
     period = max(e["ts"] + e["dur"] for e in timed) - min(e["ts"] for e in timed)
     ids = 1 + max(event.get("args", {}).get(key, 0) for event in timed for key in _IDS)
@@ -35,6 +60,8 @@ def write_longer(source: Path, path: Path, megabytes: float, rank: int = 0) -> N
         copy = {**event, "ts": round(event.get("ts", 0) + repeat * period, 3)}
         if args := event.get("args"):
             copy["args"] = args | {key: args[key] + repeat * ids for key in _IDS if key in args}
+        if "id" in event:
+            copy["id"] = event["id"] + repeat * ids
         name, _, number = event["name"].partition("ProfilerStep#")
         if number and not name:
             copy["name"] = f"ProfilerStep#{int(number) + 10 * repeat}"
@@ -64,6 +91,12 @@ def cases(scratch: Path) -> Iterator[Case]:
             ours=gpufacts_command("trace", folder),
             peer=[python, "-c", _HTA, folder] if python else None,
             peer_name="HolisticTraceAnalysis",
+        )
+    for megabytes in (100, 1000):
+        file = scratch / "stacks" / f"{megabytes}.json"
+        write_longer(STEP, file, megabytes, stacks=True)
+        yield Case(
+            name=f"trace, {megabytes:,} MB with stacks", ours=gpufacts_command("trace", file)
         )
     ranks = scratch / "ranks"
     for rank in range(32):

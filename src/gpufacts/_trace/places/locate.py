@@ -5,7 +5,7 @@ A thread that calls backward() waits while autograd's thread works, so the two c
 
 import heapq
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from gpufacts._trace.operators.marks import declared_work
@@ -51,11 +51,10 @@ class Places:
         hidden = {n for n in host.names if n in host.step_numbers or names.is_compilers(n)}
         self._range_names = _range_names(timeline, hidden)
         self._has_phases = bool(nodes) or any(name.startswith("aten::") for name in host.names)
-        hidden |= {name for name in self._range_names if not name.startswith("aten::")} - nodes
+        hidden |= nodes | set(filter(names.is_wrapper, host.names))
+        hidden |= {name for name in self._range_names if not _is_operator(timeline, name)}
         # These tests must not refer to self: a cycle would keep the whole timeline in memory.
-        self._operator = EnclosingRange(
-            lambda span: span.name not in hidden and span.name not in nodes, outermost=True
-        )
+        self._operator = EnclosingRange(lambda span: span.name not in hidden, outermost=True)
         self._node = EnclosingRange(lambda span: span.name in nodes)
         self._follow_stacks()
 
@@ -138,7 +137,9 @@ class Places:
             if location := around.location or self._operator_at(*forward):
                 return location
         name = names.operator_name(node.name)
-        return self._operator_at(thread, time) if names.is_compilers(name) else name
+        own = self._operator_at(thread, time) if names.is_compilers(name) else name
+        # The range around backward() stands in only for a node that has no forward operator.
+        return own if forward else ranges.location or own
 
     def _operator_at(self, thread: Hashable, time: float) -> str | None:
         span = self._operator.of(self._host.innermost(thread, time))
@@ -194,7 +195,7 @@ class Places:
         return _Ranges(path, name, span.start) if is_location else outer._replace(names=path)
 
     def _phases(
-        self, thread: Hashable, ranges: Iterable[HostRange]
+        self, thread: Hashable, ranges: Sequence[HostRange]
     ) -> Iterator[tuple[float, float, Phase | None]]:
         passes = self._autograd.passes(thread)
         yield from ((start, end, "backward") for start, end in passes)
@@ -206,6 +207,14 @@ class Places:
                 # Given a closure, as by Lightning, the step runs forward and backward first.
                 first, last = bisect_right(ends, span.start), bisect_left(ends, span.end)
                 yield ends[last - 1] if last > first else span.start, span.end, "optimizer"
+        if ends and not any(span.name.startswith(f"{names.OPTIMIZER}step") for span in ranges):
+            # What ends the step is then likely an optimizer of the user's own, and is not forward.
+            forwards = sorted(moment.time for moment in self._autograd.forward.values())
+            for step in self._host.steps:
+                last = bisect_left(ends, step.end)
+                if last and (start := ends[last - 1]) > step.start:
+                    is_last = bisect_left(forwards, start) == bisect_left(forwards, step.end)
+                    yield from [(start, step.end, None)] if is_last else ()
 
 
 def _range_names(timeline: Timeline, hidden: set[str]) -> dict[str, tuple[str, bool]]:
@@ -219,9 +228,13 @@ def _range_names(timeline: Timeline, hidden: set[str]) -> dict[str, tuple[str, b
     return {
         name: (work.name, False)
         if (work := declared_work(name))
-        else (name, not names.is_pytorchs_range(name))
+        else (name, not (names.is_wrapper(name) or _is_operator(timeline, name)))
         for name in found - hidden - {""}
     }
+
+
+def _is_operator(timeline: Timeline, range_name: str) -> bool:
+    return not timeline.may_have_shapes and names.is_nvtx_operator(range_name)
 
 
 def _outer_first(span: tuple[float, float, object]) -> tuple[float, float]:

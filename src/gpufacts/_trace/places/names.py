@@ -15,14 +15,17 @@ _LIBRARY = re.compile(
 )
 # PyTorch cuts each entry of sys.path off a file's name, and scripts often have these names.
 _STANDARD_LIBRARY = sys.stdlib_module_names - {"profile", "trace", "code"}
+# These hooks run inside another function's call to PyTorch.
+_HOOKS = (": __torch_function__", ": __torch_dispatch__")
 _COMPILER = re.compile(
     r"## Call CompiledFxGraph|Torch-Compiled Region|CompiledFunction|TorchDynamo Cache Lookup"
     r"|Pregraph bytecode|AOTDispatcher Runtime Wrapper"
 )
-# Ranges that wrap a whole model or one collective, and PyTorch's operators as NVTX ranges.
-_PYTORCH_RANGE = re.compile(
-    r"(Distributed|FullySharded)DataParallel\.forward$|(nccl|gloo):|(?i:nccl)[A-Z]?\w*$"
-    r"|(aten|prims|c10d|_c10d_functional|autograd|torch)::|torch\.|record_param_comms"
+_WRAPPER = re.compile(
+    r"(Distributed|FullySharded)DataParallel\.forward$|nccl|NCCL|gloo:|torch\.nn\.modules\."
+)
+_NVTX_OPERATOR = re.compile(
+    r"(aten|prims|c10d|_c10d_functional|autograd|torch)::|torch\.|record_param_comms"
     r"|\w+Backward\d*$"
 )
 _EVALUATE = "autograd::engine::evaluate_function: "
@@ -42,7 +45,7 @@ def module_class(frame: str) -> str | None:
 @lru_cache(maxsize=1 << 14)
 def users_function(frame: str) -> str | None:
     """Shorten a frame to "file.py(61): name", or give None if it is a library's."""
-    if not (match := _FRAME.fullmatch(frame)):
+    if frame.endswith(_HOOKS) or not (match := _FRAME.fullmatch(frame)):
         return None
     path = match[1].replace("\\", "/")
     if installed := _INSTALLED.match(path):
@@ -65,9 +68,14 @@ def is_compilers(name: str) -> bool:
     return bool(_COMPILER.match(name))
 
 
-def is_pytorchs_range(name: str) -> bool:
-    """Tell whether a range says less about the user's code than the operators in it do."""
-    return bool(_PYTORCH_RANGE.match(name))
+def is_wrapper(name: str) -> bool:
+    """Tell whether a library put this range around a whole model, any module or a collective."""
+    return bool(_WRAPPER.match(name))
+
+
+def is_nvtx_operator(name: str) -> bool:
+    """Tell whether an NVTX range is one of PyTorch's operators."""
+    return bool(_NVTX_OPERATOR.match(name))
 
 
 def backward_nodes(names: set[str]) -> set[str]:

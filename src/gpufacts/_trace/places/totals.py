@@ -105,12 +105,12 @@ def _placed(
         if call.total not in keys:
             total = cast("OperatorTotal", call.total)
             keys[total] = total.name, total.detail
-        key, first = keys[call.total], call.activities[0].launch
+        key, has_several = keys[call.total], len(call.activities) > 1
         for activity in call.activities:
             in_calls.add(id(activity))
             launch = activity.launch
             # A custom operator or an annotated range can launch from several places.
-            is_apart = launch is not first and launch and not launch.replays_graph
+            is_apart = has_several and launch and not launch.replays_graph
             yield activity, places.of(launch) if is_apart else call.place, key is not None, key
     for activity in timeline.activities:
         if id(activity) not in in_calls:

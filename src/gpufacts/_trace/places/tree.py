@@ -9,7 +9,7 @@ from gpufacts._core.estimate import Estimate, between
 from gpufacts._trace.places.names import users_function
 from gpufacts._trace.places.place import Path, ScopeKind
 from gpufacts._trace.places.totals import OperatorKey, StepPlaces
-from gpufacts._trace.records import TraceOperator
+from gpufacts._trace.records import SecondsBy, TraceOperator
 
 _NOT_JUDGED = "some of its kernels have no exact share of a roof"
 # A function with this much of its time in one other function only passes the call on.
@@ -35,7 +35,8 @@ class PlaceNode:
     # The least and the most that `busy_s` could be with each operator at its roof.
     least_s: float = 0.0
     most_s: float = 0.0
-    operators: set[OperatorKey] = field(default_factory=set)
+    # The part of `busy_s` in each operator.
+    operators: SecondsBy[OperatorKey] = field(default_factory=SecondsBy)
     # Longest first.
     children: list["PlaceNode"] = field(default_factory=list)
 
@@ -62,7 +63,7 @@ class PlaceNode:
         self.idle_s += other.idle_s
         self.least_s += other.least_s
         self.most_s += other.most_s
-        self.operators |= other.operators
+        self.operators += other.operators
 
     def below(self) -> Iterator[tuple[int, "PlaceNode"]]:
         """Give each place inside this one with its depth from 0, each before its children."""
@@ -75,7 +76,7 @@ class PlaceNode:
 
 def place_tree(places: StepPlaces, kind: ScopeKind) -> tuple[PlaceNode, PlaceNode]:
     """Build the tree, whose root is the whole step, and a node for what has no place."""
-    shares = {key: _shares(operator) for key, operator in places.operators.items()}
+    shares = {key: share_bounds(operator) for key, operator in places.operators.items()}
     # The table of operators leaves out what was queued before the first step, so this does too.
     early = {key for key, each in places.operators.items() if each.kernel.counts.is_outside_steps}
     if len(early) == len(shares):
@@ -98,7 +99,8 @@ def place_tree(places: StepPlaces, kind: ScopeKind) -> tuple[PlaceNode, PlaceNod
                 own.busy_s += seconds
                 own.least_s += low * seconds
                 own.most_s += high * seconds
-                own.operators |= {key} if key else set()
+                if key:
+                    own.operators[key] = seconds
         if not own.seconds:
             continue
         root.add(own)
@@ -123,7 +125,7 @@ def place_tree(places: StepPlaces, kind: ScopeKind) -> tuple[PlaceNode, PlaceNod
     return root, outside
 
 
-def _shares(operator: TraceOperator) -> tuple[float, float]:
+def share_bounds(operator: TraceOperator) -> tuple[float, float]:
     """Give the least and the most that an operator's share of its roof can be."""
     share = operator.estimate("fraction_of_roof")
     if not share:

@@ -6,6 +6,7 @@ from functools import partial
 from gpufacts._render.page import render_page
 from gpufacts._render.table import Column, Table
 from gpufacts._render.text import duration
+from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.views.one_step import one_step
 from gpufacts._roofline.views.page import workspace
 from gpufacts._trace.records import StepPart, TraceRank
@@ -26,6 +27,8 @@ def trace_page(trace: Trace) -> str:
         if (position := positions.get((operator.name, operator.kernel.detail))) is not None:
             by_part[operator.category].append(position)
             by_name[operator.name].append(position)
+    if view["kernels"]:
+        view["kernels"] = _with_locations(view["kernels"], trace)
     flames = flame_graphs(trace, positions)
     return render_page(
         "trace.html",
@@ -53,6 +56,14 @@ def trace_page(trace: Trace) -> str:
         scope=wording.scope(trace),
         view=view,
     )
+
+
+def _with_locations(table: Table[RooflineKernel], trace: Trace) -> Table[RooflineKernel]:
+    locations = {(each.name, each.kernel.detail): each.location for each in trace.operators}
+    where: Column[RooflineKernel] = Column(
+        "Where", lambda kernel: locations[kernel.name, kernel.detail], unknown="", on_page="extra"
+    )
+    return Table([*table.columns, where], table.rows) if any(locations.values()) else table
 
 
 def _rank_table(trace: Trace) -> Table[TraceRank]:

@@ -69,7 +69,7 @@ def places_text(trace: Trace, by: ScopeKind, top: int | None) -> str:
         "Idle is how long the GPU waited for it, which profiling lengthens." if root.idle_s else "",
     ]
     if by == "phase":
-        notes.append("Forward also holds the loss, and all else outside the other two phases.")
+        notes.append("Forward also holds the loss, and small work such as gradient clipping.")
     if hidden := len(nodes) - len(shown):
         notes.append(f"This leaves out {pluralize(hidden, 'shorter place')}: --top N shows N.")
     return sections(
@@ -127,7 +127,7 @@ def _instead(trace: Trace, by: ScopeKind, top: int | None) -> str:
     }
     for kind in others.get(by, ()):
         root, outside = place_tree(trace._places, kind)
-        if outside.seconds < root.seconds / 2:
+        if outside.busy_s < root.busy_s / 2:
             return places_text(trace, kind, top)
     return ""
 
