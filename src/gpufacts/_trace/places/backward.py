@@ -1,5 +1,6 @@
 """The backward pass: when it ran, who called it, and the forward operator of each function."""
 
+import math
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
@@ -7,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from operator import attrgetter
 
 from gpufacts._trace.places.names import backward_nodes
-from gpufacts._trace.reading.events import HostRange, Timeline
+from gpufacts._trace.reading.events import EnclosingRange, HostRange, Timeline
 from gpufacts._trace.reading.stacks import Moment
 
 _SEQUENCE_NUMBER = re.compile(rb'"Sequence number"\s*:\s*"?(\d+)')
@@ -27,10 +28,22 @@ class Autograd:
             for thread, spans in self._ranges.items()
             if names and (nodes := [span for span in spans if span.name in names])
         }
+        self._starts = {thread: list(map(_start, nodes)) for thread, nodes in self.nodes.items()}
+        self._enclosing = EnclosingRange(lambda span: span.name in names)
         # When each node's forward operator began, if that is in the trace.
         self.forward = dict(self._by_flow() if timeline.stacks.flows else self._by_number())
         # The autograd thread that each thread waits for while it is in backward().
         self.workers = dict(self._workers())
+
+    def node_at(self, thread: Hashable, time: float) -> HostRange | None:
+        """Find the innermost node that a thread was in."""
+        if not (index := bisect_right(self._starts.get(thread, ()), time)):
+            return None
+        node = self.nodes[thread][index - 1]
+        if time <= node.end:
+            return node
+        # Nodes nest where a backward function calls backward() itself.
+        return self._enclosing.of(self._timeline.host.innermost(thread, time))
 
     def passes(self, thread: Hashable) -> list[tuple[float, float]]:
         """List the start and the end of each backward pass that a thread ran or waited for."""
@@ -39,28 +52,25 @@ class Autograd:
             spans = sorted([*spans, *self._outermost(self.workers[thread])], key=_start)
         starts = list(map(_start, self._ranges.get(thread, ()))) if spans else []
         passes: list[tuple[float, float]] = []
-        first = last = float("-inf")
         # The next range on the thread itself shows that backward() has returned.
-        resumed = last
+        first = last = resumed = -math.inf
         for span in spans:
             if span.start > resumed:
-                first = span.start
-                passes.append((first, span.end))
+                passes.append((first := span.start, span.end))
             if span.end > last:
                 last = span.end
                 passes[-1] = first, last
-                index = bisect_left(starts, last)
-                resumed = starts[index] if index < len(starts) else float("inf")
+                if last > resumed:
+                    index = bisect_left(starts, last)
+                    resumed = starts[index] if index < len(starts) else math.inf
         return passes
 
     def _outermost(self, thread: Hashable) -> list[HostRange]:
         return [span for span in self._ranges[thread] if span.parent is None]
 
     def _by_flow(self) -> Iterator[tuple[HostRange, Moment]]:
-        starts = {thread: list(map(_start, nodes)) for thread, nodes in self.nodes.items()}
-        for forward, (thread, time) in self._timeline.stacks.flows:
-            index = bisect_right(starts.get(thread, ()), time)
-            if index and time <= (node := self.nodes[thread][index - 1]).end:
+        for forward, backward in self._timeline.stacks.flows:
+            if node := self.node_at(backward.thread, backward.time):
                 yield node, forward
 
     def _by_number(self) -> Iterator[tuple[HostRange, Moment]]:

@@ -55,7 +55,6 @@ class Places:
         hidden |= {name for name in self._range_names if not _is_operator(timeline, name)}
         # These tests must not refer to self: a cycle would keep the whole timeline in memory.
         self._operator = EnclosingRange(lambda span: span.name not in hidden, outermost=True)
-        self._node = EnclosingRange(lambda span: span.name in nodes)
         self._follow_stacks()
 
     @property
@@ -69,13 +68,13 @@ class Places:
             return NOWHERE
         place = self.at(call.thread, (call.start + call.end) / 2)
         # One graph can hold a whole training step.
-        if call.replays_graph and place.phase == "forward":
+        if place.phase == "forward" and call.replays_graph:
             return place if place.modules or self._autograd.nodes else self._without_phase(place)
         return place
 
     def at(self, thread: Hashable, time: float) -> Place:
         """Find the place that a thread was in at a moment."""
-        tracks = self._thread(thread)
+        tracks = self._threads.get(thread) or self._thread(thread)
         stack, ranges = tracks.stack.at(time), tracks.ranges.at(time)
         phase = tracks.phase.at(time)
         location = stack.location or self._location_without_stack(thread, time, ranges, phase)
@@ -129,12 +128,12 @@ class Places:
         if phase != "backward":
             return ranges.location or self._operator_at(self._callers.get(thread, thread), time)
         thread = self._autograd.workers.get(thread, thread)
-        node = self._node.of(self._host.innermost(thread, time))
+        node = self._autograd.node_at(thread, time)
         if not node or ranges.start >= node.start:
             return ranges.location or self._operator_at(thread, time)
         if forward := self._autograd.forward.get(node):
             around = self._thread(forward.thread).ranges.at(forward.time)
-            if location := around.location or self._operator_at(*forward):
+            if location := around.location or self._operator_at(forward.thread, forward.time):
                 return location
         name = names.operator_name(node.name)
         own = self._operator_at(thread, time) if names.is_compilers(name) else name

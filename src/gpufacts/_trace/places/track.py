@@ -56,9 +56,8 @@ class Track(Generic[State]):
     def split(self, start: float, end: float, seconds: SecondsBy[State]) -> None:
         """Add the time from `start` to `end` to the states that it passes through."""
         edges, states = self._edges, self._states
-        first = bisect_right(edges, start)
-        last = bisect_right(edges, end, first)
-        for edge, state in zip(edges[first:last], states[first - 1 : last - 1], strict=True):
-            seconds[state] += edge - start
-            start = edge
-        seconds[states[last - 1]] += end - start
+        index = bisect_right(edges, start)
+        while index < len(edges) and (edge := edges[index]) < end:
+            seconds[states[index - 1]] += edge - start
+            start, index = edge, index + 1
+        seconds[states[index - 1]] += end - start

@@ -2,9 +2,10 @@
 
 import math
 import re
-import sys
-from collections.abc import Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
+from sys import intern
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -40,7 +41,9 @@ _ACTIVITIES: dict[str, Literal["kernel", "copy", "memset"]] = {
 }
 _COUNTER_RANGES = "cuda_profiler_range"
 _MICROSECOND = 1e-6
-_PROGRESS_STEP = 100_000
+# Events are decoded this many at a time, so that those of no use are never all in memory.
+_BATCH = 1000
+_PROGRESS_STEP = 100 * _BATCH
 _Count = Annotated[int, msgspec.Meta(ge=-1, le=2**63 - 1)]
 
 
@@ -59,7 +62,6 @@ class _Distributed(Struct):
 
 
 class _Document(Struct, rename="camel"):
-    # Events are decoded one at a time, so that those of no use are never all in memory.
     trace_events: list[Raw] = []
     device_properties: list[_Device] = []
     distributed_info: _Distributed = field(default_factory=_Distributed)
@@ -105,11 +107,15 @@ _decode_link = msgspec.json.Decoder(_Link, strict=False).decode
 _decode_grid = msgspec.json.Decoder(_Grid).decode
 
 
+class _HasCountersError(Exception):
+    pass
+
+
 class _Events:
     """The events of one file, sorted into what the CPU and each GPU did."""
 
     def __init__(self) -> None:
-        self.ranges: dict[Hashable, list[HostRange]] = {}
+        self.ranges: dict[Hashable, list[HostRange]] = defaultdict(list)
         self.calls: dict[int, CudaCall] = {}
         # Each GPU's activities, with their correlations.
         self.by_device: dict[int, list[tuple[int | None, Activity]]] = {}
@@ -118,51 +124,66 @@ class _Events:
         self.skipped = 0
         self.overheads: list[HostRange] = []
         self.stacks = PythonStacks()
+        # One object for each thread, since many events keep theirs.
+        self._threads: dict[Hashable, Hashable] = {}
         # The two ends of each flow from a forward operator to a backward one, by phase and ID.
-        self.flow_ends: dict[str, dict[Hashable, _Event]] = {"s": {}, "f": {}}
+        self._flow_ends: dict[str, dict[Hashable, Moment]] = {"s": {}, "f": {}}
 
-    def add(self, event: _Event) -> None:
-        if not (0 <= event.dur < math.inf and -math.inf < event.ts < math.inf):
-            self.skipped += event.cat in _RANGES or event.cat in _CALLS or event.cat in _ACTIVITIES
-            return
-        # Microseconds since 1970 leave a float no room for fractions.
-        if self.first_us is None:
-            self.first_us = event.ts
-        start = (event.ts - self.first_us) * _MICROSECOND
-        end, thread = start + event.dur * _MICROSECOND, (event.pid, event.tid)
-        if event.cat in _RANGES:
-            self.process_id = event.pid
-            span = HostRange(event.name, start, end, event.cat in _OPERATORS, event.args)
-            self.ranges.setdefault(thread, []).append(span)
-        elif event.cat == "python_function":
-            # A C function has no file or line to show.
-            if not event.name.startswith("<built-in"):
-                frames = self.stacks.frames[thread]
-                frames.starts.append(start)
-                frames.ends.append(end)
-                frames.names.append(sys.intern(event.name))
-        elif event.cat in _CALLS:
-            if (correlation := _decode_link(event.args).correlation) is not None:
-                self.calls[correlation] = CudaCall(event.name, start, end, thread)
-        elif event.cat in _ACTIVITIES:
-            self._add_activity(event, start)
-        elif event.cat == "overhead":
-            self.overheads.append(HostRange(event.name, start, end, is_operator=False))
+    def add(self, events: Iterable[_Event]) -> None:
+        """Sort a batch. Most of the time that a large file takes is spent in this loop."""
+        first_us, inf = self.first_us, math.inf
+        pid = tid = thread = None
+        for event in events:
+            category, is_span = event.cat, event.ph == "X"
+            if not (is_span or category == "fwdbwd"):
+                continue
+            if category == _COUNTER_RANGES:
+                raise _HasCountersError
+            ts, dur = event.ts, event.dur if is_span else 0.0
+            if not (0 <= dur < inf and -inf < ts < inf):
+                self.skipped += category in _RANGES or category in _CALLS or category in _ACTIVITIES
+                continue
+            # Microseconds since 1970 leave a float no room for fractions.
+            if first_us is None:
+                first_us = self.first_us = ts
+            start = (ts - first_us) * _MICROSECOND
+            end = start + dur * _MICROSECOND
+            if event.tid != tid or event.pid != pid or thread is None:
+                pid, tid = event.pid, event.tid
+                thread = self._threads.setdefault((pid, tid), (pid, tid))
+            if category in _RANGES:
+                self.process_id = pid
+                span = HostRange(intern(event.name), start, end, category in _OPERATORS, event.args)
+                self.ranges[thread].append(span)
+            elif category == "python_function":
+                # A C function has no file or line to show.
+                if not event.name.startswith("<built-in"):
+                    frames = self.stacks.frames[thread]
+                    frames.starts.append(start)
+                    frames.ends.append(end)
+                    frames.names.append(intern(event.name))
+            elif category in _CALLS:
+                if (correlation := _decode_link(event.args).correlation) is not None:
+                    self.calls[correlation] = CudaCall(intern(event.name), start, end, thread)
+            elif category in _ACTIVITIES:
+                self._add_activity(event, start)
+            elif category == "overhead":
+                self.overheads.append(HostRange(event.name, start, end, is_operator=False))
+            elif event.ph in self._flow_ends:
+                self._flow_ends[event.ph][event.id] = Moment(thread, start)
 
     def flows(self) -> Iterator[tuple[Moment, Moment]]:
-        def moment(event: _Event) -> Moment:
-            return Moment((event.pid, event.tid), (event.ts - (self.first_us or 0)) * _MICROSECOND)
-
-        for number, backward in self.flow_ends["f"].items():
-            forward = self.flow_ends["s"].get(number)
-            if forward and forward.ts <= backward.ts:
-                yield moment(forward), moment(backward)
+        for number, backward in self._flow_ends["f"].items():
+            forward = self._flow_ends["s"].get(number)
+            if forward and forward.time <= backward.time:
+                yield forward, backward
 
     def _add_activity(self, event: _Event, start: float) -> None:
         link = _decode_link(event.args)
-        activity = Activity(_ACTIVITIES[event.cat], event.name, start, event.dur * _MICROSECOND)
+        name = intern(event.name)
+        activity = Activity(_ACTIVITIES[event.cat], name, start, event.dur * _MICROSECOND)
         activity.arguments = event.args
-        if "multi_tensor_apply" in event.name:
+        if "multi_tensor_apply" in name:
             activity.blocks = _decode_grid(event.args).grid[0]
         if link.collective:
             activity.message = _message(link.collective, link)
@@ -178,17 +199,13 @@ def read_kineto(path: str, progress: Progress | None) -> list[Timeline]:
     document = _document(path, unpacked(path, progress))
     events = _Events()
     try:
-        for event in _decoded_events(path, document, progress):
-            if event.ph != "X":
-                if event.cat == "fwdbwd" and event.ph in events.flow_ends:
-                    events.flow_ends[event.ph][event.id] = event
-                continue
-            if event.cat == _COUNTER_RANGES:
-                raise InputError(
-                    f"{path} was recorded with CUPTI's counters, which replace the kernels' times. "
-                    "Record it again without experimental_config's profiler_metrics."
-                )
-            events.add(event)
+        for batch in _batches(path, document.trace_events, progress):
+            events.add(batch)
+    except _HasCountersError:
+        raise InputError(
+            f"{path} was recorded with CUPTI's counters, which replace the kernels' times. "
+            "Record it again without experimental_config's profiler_metrics."
+        ) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} has an event that is not PyTorch's: {error}.") from error
     return _timelines(document, events)
@@ -224,17 +241,21 @@ def _invalid_json(path: str, data: bytes | bytearray, problem: str) -> InputErro
     )
 
 
-def _decoded_events(path: str, document: _Document, progress: Progress | None) -> Iterator[_Event]:
-    events = document.trace_events
-    for first in range(0, len(events), _PROGRESS_STEP):
-        if progress:
-            progress(f"Reading {path}: {first / len(events):.0%} of {len(events):,} events")
-        for raw in events[first : first + _PROGRESS_STEP]:
-            try:
-                yield _decode_event(raw)
-            except (UnicodeDecodeError, msgspec.DecodeError):
-                # PyTorch has written names that are not UTF-8.
-                yield _decode_event(bytes(raw).decode(errors="replace"))
+def _batches(path: str, events: list[Raw], progress: Progress | None) -> Iterator[list[_Event]]:
+    """Decode the events in order. This empties their list, whose memory the records then reuse."""
+    count = len(events)
+    events.reverse()
+    for done in range(0, count, _BATCH):
+        if progress and not done % _PROGRESS_STEP:
+            progress(f"Reading {path}: {done / count:.0%} of {count:,} events")
+        batch = events[: -_BATCH - 1 : -1]
+        del events[-_BATCH:]
+        try:
+            decoded = list(map(_decode_event, batch))
+        except (UnicodeDecodeError, msgspec.DecodeError):
+            # PyTorch has written names that are not UTF-8.
+            decoded = [_decode_event(bytes(raw).decode(errors="replace")) for raw in batch]
+        yield decoded
 
 
 def _message(name: str, link: _Link) -> Message:
@@ -252,7 +273,7 @@ def _timelines(document: _Document, events: _Events) -> list[Timeline]:
     for correlation, activity in chain.from_iterable(events.by_device.values()):
         activity.launch = None if correlation is None else events.calls.get(correlation)
         recorded.add(correlation)
-    host = HostEvents(events.ranges, events.calls, recorded)
+    host = HostEvents(dict(events.ranges), events.calls, recorded)
     events.stacks.flows += events.flows()
     origin = Origin(
         rank=document.distributed_info.rank,

@@ -6,10 +6,11 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from operator import le, neg
-from typing import NamedTuple
+
+from msgspec import Struct
 
 
-class Moment(NamedTuple):
+class Moment(Struct, frozen=True, gc=False):
     thread: Hashable
     time: float
 
