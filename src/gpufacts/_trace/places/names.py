@@ -11,7 +11,7 @@ _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 _LIBRARY = re.compile(
     r"(^|/)(torch|triton)/|torchinductor_|(^|/)c[a-z0-9]{51}\.py$|/lib/python3[.\d]*/"
     r"|^<(frozen|string|eval_with_key|__array_function__)"
-    r"|^(numpy|PIL|einops|tqdm|gpufacts)/|^typing_extensions\.py"
+    r"|^(numpy|PIL|einops|tqdm|sympy|jinja2|networkx|gpufacts)/|^typing_extensions\.py"
 )
 # PyTorch cuts each entry of sys.path off a file's name, and scripts often have these names.
 _STANDARD_LIBRARY = sys.stdlib_module_names - {"profile", "trace", "code"}

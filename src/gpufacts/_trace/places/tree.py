@@ -145,7 +145,7 @@ def _folded(names: Iterable[str]) -> dict[str, str]:
     for name in set(names):
         parts = _INDEX.split(name)
         alike[tuple(parts[::2])].append(parts)
-    folded = {}
+    folded: dict[str, str] = {}
     for group in alike.values():
         if len(group) >= _LEAST_LAYERS:
             columns = zip(*group, strict=True)

@@ -79,7 +79,7 @@ class _Event(Struct, gc=False):
     ts: float = math.nan
     dur: float = math.nan
     # What the two ends of a flow share.
-    id: int | str | None = None
+    id: int | float | str | None = None
     args: Raw = Raw(b"{}")
 
 
