@@ -86,6 +86,7 @@ def _source(module: str) -> tuple[ast.Module, list[str]]:
 def _entry(name: str, module: ast.Module, lines: list[str]) -> str:
     # Of an overloaded function, the last definition is the real one.
     node = [node for node in module.body if _name_of(node) == name][-1]
+    parts: list[str | None]
     if isinstance(node, ast.FunctionDef):
         parts = [f"```python\n{_signature(node)}\n```", *_docstring_parts(node)]
     elif isinstance(node, ast.ClassDef):

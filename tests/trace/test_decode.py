@@ -109,7 +109,24 @@ def mark(prefill, decode):
     return f"execute_1_context_{sums(prefill)}_generation_{sums(decode)}"
 
 
-def served(prefill, decode, *, name="_vllm_fa3_C::fwd", layers=1, us=1000, **changes):
+def sglang_mark(prefill, decode):
+    """As build_detailed_annotation_suffix writes it in SGLang 1.0."""
+    mode = "MIXED" if prefill and decode else "EXTEND" if prefill else "DECODE"
+    words = [f"step[{mode} bs={len(prefill + decode)}"]
+    if mode == "MIXED":
+        words.append(f"c={len(prefill)} g={len(decode)}")
+    for side, requests in (("c", prefill), ("g", decode)):
+        sums = {
+            "sq": sum(new for new, _ in requests),
+            "sqsq": sum(new * new for new, _ in requests),
+            "sqsk": sum(new * length for new, length in requests),
+            "sk": sum(length for _, length in requests),
+        }
+        words += [f"{side}_{key}={value}" for key, value in sums.items() if requests]
+    return f"{' '.join(words)} forward_id=7]"
+
+
+def served(prefill, decode, *, mark=mark, name="_vllm_fa3_C::fwd", layers=1, us=1000, **changes):
     requests, cache = prefill + decode, tensor(50000, 16, 8, 128)
     values = {
         "q": tensor(sum(new for new, _ in requests), 32, 128),
@@ -143,6 +160,12 @@ def test_paged_attention_takes_its_lengths_from_the_step(judge, name):
     (row,) = judge(served(PREFILL, DECODE, name=name)).operators
     assert row.total_flops == 4 * 32 * 128 * pairs(PREFILL + DECODE)
     assert row.total_bytes == 2 * 3050 * 8 * 128 * 2 + 2 * 402 * 32 * 128 * 2
+
+
+@pytest.mark.parametrize(("prefill", "decode"), [(PREFILL, DECODE), (PREFILL, []), ([], DECODE)])
+def test_sglangs_own_range_gives_the_lengths_too(judge, prefill, decode):
+    (row,) = judge(served(prefill, decode, mark=sglang_mark, name="sgl_kernel::fwd")).operators
+    assert row.total_flops == 4 * 32 * 128 * pairs(prefill + decode)
 
 
 def test_each_layer_has_its_own_kv_cache(judge):

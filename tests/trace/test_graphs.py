@@ -13,7 +13,6 @@ from support.traces import ELEMENTWISE, GEMM, H100, MadeUpTrace, tensor
 import gpufacts
 from gpufacts._trace.operators import borrowing
 from gpufacts._trace.operators.alignment import UNPAIRED, Aligner, Budget, Spelling
-from gpufacts._trace.operators.arguments import Work
 from gpufacts._trace.operators.graphs import read_reference
 from gpufacts._trace.operators.linking import operator_calls
 from gpufacts._trace.operators.matching import common_place
@@ -205,7 +204,6 @@ def test_an_operator_needs_all_of_its_kernels(pair, side):
     assert matmul_flops(result) == flops_of() - flops_of(widths=[3072])
 
 
-@pytest.mark.skipif("depends_on_data" not in Work._fields, reason="no formula says so")
 def test_work_that_depends_on_data_is_not_borrowed(pair):
     qkv, ends = tensor(8192, 16, 128), tensor(9, dtype="int")
     arguments = (qkv, qkv, qkv, ends, ends, 1024, 1024, 0.0, True)

@@ -20,6 +20,7 @@ from gpufacts._trace.comparison import comparable_profiles, why_not_comparable, 
 from gpufacts._trace.operators.counting import UncountedCause
 from gpufacts._trace.operators.totals import OperatorTotal, total_of
 from gpufacts._trace.projection import project
+from gpufacts._trace.reading.events import WITH_FLOPS
 from gpufacts._trace.reading.serving import STEP_KINDS
 from gpufacts._trace.records import (
     IDLE_PARTS,
@@ -250,7 +251,7 @@ def _is_decode(run: TracedRun, roofline: Roofline, bytes_per_s: float) -> bool:
     memory_s = compute_s = 0.0
     for kernel in roofline.kernels:
         row = total_of(kernel)
-        if row.category not in ("products", "attention", "convolutions"):
+        if row.category not in WITH_FLOPS:
             continue
         if row.uncounted or not (row.bytes and kernel.flops.keys() <= kernel.roofs.keys()):
             # For all that is known, arithmetic took its whole time.
@@ -271,7 +272,7 @@ def _operator(kernel: RooflineKernel) -> TraceOperator:
         calls=row.calls,
         duration_s=row.seconds,
         uncounted_cause=row.uncounted.cause if row.uncounted else None,
-        location=max(row.locations, key=row.locations.__getitem__, default=None),
+        location=row.location,
         kernel=kernel,
     )
 

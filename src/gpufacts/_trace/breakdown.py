@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpufacts._trace.reading.events import Activity, CudaCall, Timeline
+from gpufacts._trace.reading.events import DATA_LOADER, Activity, CudaCall, Timeline
 from gpufacts._trace.reading.serving import StepKind
 from gpufacts._trace.records import STEP_PARTS, SecondsBy, StepPart, TraceStep, WarmUpCause
 from gpufacts._trace.steps import MarkedStep, choose_steps, find_steps
@@ -13,7 +13,6 @@ from gpufacts._trace.warm_up import ALWAYS_WARM_UP, WarmUp
 
 # These calls return only once the GPU has caught up, which leaves it with nothing queued.
 _BLOCKING_CALLS = ("StreamSynchronize", "DeviceSynchronize", "EventSynchronize", "CtxSynchronize")
-_DATA_LOADER = "enumerate(DataLoader)"
 # A step is warm-up if the GPU waits for that for this share of it.
 _MOST_WARM_UP = 0.05
 
@@ -59,7 +58,7 @@ class IdleTime:
             (span.start, span.end)
             for thread in threads
             for span in host.ranges.get(thread, ())
-            if span.name.startswith(_DATA_LOADER)
+            if span.name.startswith(DATA_LOADER)
         )
         self._load_ends = [end for _, end in self._loads]
         self.pauses: list[tuple[float, float, Hashable]] = []

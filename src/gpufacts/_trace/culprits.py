@@ -65,7 +65,11 @@ def find_culprits(timeline: Timeline, times: StepTimes, places: Places) -> IdleC
         if not times.reports(middle):
             continue
         thread = wait.call.thread
-        location = places.at(thread, middle).location
+        is_long = seconds >= _STALL_S
+        place = (
+            places.during(thread, wait.start, wait.end) if is_long else places.at(thread, middle)
+        )
+        location = place.location
         if not location and compiled.of(host.innermost(thread, middle)):
             location = "compiled code"
         if wait.part == "idle_data":

@@ -13,6 +13,7 @@ from gpufacts._trace.places.locate import Places
 from gpufacts._trace.places.place import Place
 from gpufacts._trace.reading.events import (
     COMPILED_RANGES,
+    OPTIMIZER_STEP,
     WHOLE_GRAPH,
     Activity,
     EnclosingRange,
@@ -23,7 +24,6 @@ from gpufacts._trace.reading.events import (
 from gpufacts._trace.records import SecondsBy, Sums
 
 _DIRECTION = re.compile("HtoD|DtoH|DtoD|PtoP")
-_OPTIMIZER_STEP = "Optimizer.step#"
 # PyTorch's other optimizers have no fused form.
 _CAN_BE_FUSED = tuple(f"#{name}.step" for name in ("Adam", "AdamW", "SGD", "Adagrad"))
 # A shorter matmul spends much of its time on filling the GPU, whatever its precision.
@@ -121,7 +121,7 @@ def find_patterns(
 
 def _optimizer_of(place: Place) -> str | None:
     for name in (*place.ranges, place.location or ""):
-        if name.startswith(_OPTIMIZER_STEP):
+        if name.startswith(OPTIMIZER_STEP):
             return name
     return None
 

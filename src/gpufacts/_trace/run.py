@@ -23,8 +23,8 @@ from gpufacts._trace.collectives import (
     collective_sequences,
 )
 from gpufacts._trace.culprits import IdleCulprits, find_culprits
-from gpufacts._trace.operators.graphs import ShapeReference
 from gpufacts._trace.operators.linking import OperatorCall, operator_calls
+from gpufacts._trace.operators.sequences import ShapeReference
 from gpufacts._trace.operators.totals import OperatorTotals
 from gpufacts._trace.patterns import Patterns, find_patterns
 from gpufacts._trace.places.locate import Places

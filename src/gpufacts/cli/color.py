@@ -14,7 +14,7 @@ from gpufacts._render.text import printable
 # The verdicts that the commands print, by color. Most are told from prose by their place in a line.
 _VERDICTS = {
     "red": (
-        r"^(?:Error|Fault|Problem)(?=:)|^Faults$|^Cannot run\b|\bFAULT\b"
+        r"^(?:Error|Failed|Fault|Problem)(?=:)|^Faults$|^Cannot run\b|\bFAULT\b"
         r"|\b(?:does not run|runs only in part|has no SASS)\b"
         r"|(?<=: )(?:fault|failed|invalid|low)(?= \()|(?<=  )(?:failed|invalid|low)$"
     ),

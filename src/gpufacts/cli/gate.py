@@ -9,6 +9,7 @@ import click
 from gpufacts._core.errors import InputError
 from gpufacts._core.gpu import Gpu
 from gpufacts._render.text import paragraph
+from gpufacts.cli.color import echo
 from gpufacts.cli.common import NEGATIVE_VERDICT
 
 # A run that is slower by exactly the limit must not fail for a rounding error.
@@ -49,7 +50,7 @@ def apply_gate(
     change = f"{abs(slowdown):.2%} {'more' if slowdown >= 0 else 'less'} time than the baseline"
     fails = slowdown * 100 > limit + _ROUNDING
     verdict = f"{'Failed' if fails else 'Passed'}: this run takes {change}."
-    click.echo(paragraph(f"{verdict} The limit is {limit:g}% more."), err=True)
+    echo(paragraph(f"{verdict} The limit is {limit:g}% more."), err=True)
     if fails:
         raise click.exceptions.Exit(NEGATIVE_VERDICT)
 

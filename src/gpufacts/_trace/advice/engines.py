@@ -23,13 +23,14 @@ REMEDIES: dict[Engine, EngineRemedies] = {
         overlap_scheduling="Run vLLM with --async-scheduling.",
     ),
     "SGLang": EngineRemedies(
-        use_graphs="Let SGLang replay CUDA graphs: run it without --disable-cuda-graph, and with a "
-        "--cuda-graph-max-bs that covers this batch.",
+        use_graphs="Let SGLang replay CUDA graphs: run it without --disable-decode-cuda-graph "
+        "(before 1.0, --disable-cuda-graph), and with a --cuda-graph-max-bs-decode that covers "
+        "this batch.",
         use_full_graphs=None,
         overlap_scheduling="Run SGLang without --disable-overlap-schedule.",
     ),
 }
 # SGLang has other graphs for prefill than for decode.
 SGLANG_PREFILL_GRAPHS = (
-    "Let SGLang replay piecewise CUDA graphs: run it without --disable-piecewise-cuda-graph."
+    "Let SGLang replay CUDA graphs in prefill: run it without --disable-prefill-cuda-graph."
 )

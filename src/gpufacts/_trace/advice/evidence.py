@@ -20,8 +20,6 @@ from gpufacts._trace.run import TracedRun
 # Less of a step than this is not worth a line.
 LEAST_AT_STAKE = 0.02
 _NAME_WIDTH, _PLACE_WIDTH = 40, 72
-# Inductor names these ranges by a hash.
-_GENERATED_RANGE = "## Call CompiledFxGraph"
 
 
 class StepEvidence(NamedTuple):
@@ -53,12 +51,6 @@ def short_name(name: str) -> str:
 
 
 def place_name(location: str) -> str:
-    """Shorten a location. A function's name comes last, so its path gives way first."""
-    if location.startswith(_GENERATED_RANGE):
-        return "compiled code"
-    location = location.removeprefix("autograd::engine::evaluate_function: ")
-    while len(location) > _PLACE_WIDTH and "/" in location.partition("(")[0]:
-        location = location.partition("/")[2]
     return shorten(location, _PLACE_WIDTH)
 
 

@@ -5,9 +5,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gpufacts._trace.operators.sequences import Operator
-from gpufacts._trace.reading.events import CudaCall, Timeline, category_of
-
-_WITH_FLOPS = {"products", "attention", "convolutions"}
+from gpufacts._trace.reading.events import WITH_FLOPS, CudaCall, Timeline, category_of
 
 
 class Capture(NamedTuple):
@@ -54,4 +52,4 @@ def could_launch(operator: Operator, kernels: Iterable[str]) -> bool:
     categories = set(map(category_of, names))
     if operator.category == "memory_bound":
         return categories.isdisjoint(("products", "attention"))
-    return operator.category not in _WITH_FLOPS or categories != {"memory_bound"}
+    return operator.category not in WITH_FLOPS or categories != {"memory_bound"}

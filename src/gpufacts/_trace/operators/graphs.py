@@ -12,8 +12,6 @@ from gpufacts._trace.reading.events import Timeline
 from gpufacts._trace.reading.files import trace_files
 from gpufacts._trace.reading.read import read_run_files
 
-__all__ = ["ShapeReference", "read_reference"]
-
 
 def read_reference(paths: list[StrPath], progress: Progress | None) -> ShapeReference:
     """Read the kernels and operators of a run without CUDA graphs.

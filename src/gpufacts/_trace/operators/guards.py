@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gpufacts._trace.operators.alignment import UNPAIRED, Placement
 from gpufacts._trace.operators.sequences import KernelKey, KernelSequence, Operator
-from gpufacts._trace.reading.events import category_of
+from gpufacts._trace.reading.events import WITH_FLOPS, category_of
 
 OTHER_KERNELS = "the reference ran other kernels, as another model or compiler setting does"
 OTHER_GRIDS = "the reference ran these kernels on other grids, as another batch size does"
@@ -34,7 +34,6 @@ _MOST_MISTIMED = 0.25
 _REACH_OF_CONFLICT = 2
 # How many equivalent places in the reference are timed.
 _MOST_SAMPLES = 9
-_WITH_FLOPS = ("products", "attention", "convolutions")
 
 
 class _Tolerance(NamedTuple):
@@ -141,7 +140,7 @@ def _matches(
     for position, (key, index) in enumerate(zip(keys, placement, strict=True)):
         if index == UNPAIRED:
             category = category_of(key.name)
-            is_suspect = category in _WITH_FLOPS
+            is_suspect = category in WITH_FLOPS
             matches.append(Match([position], None, NOT_IN_REFERENCE, is_suspect=is_suspect))
             if is_suspect:
                 beside_unpaired |= {(position - 1, category), (position + 1, category)}

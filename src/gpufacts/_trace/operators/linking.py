@@ -275,7 +275,7 @@ def _start(call: OperatorCall) -> float:
 def _operator_of(call: OperatorCall, kernels: Sequence[Activity]) -> Operator:
     """What this call can lend."""
     count = call.count
-    if getattr(count.work, "depends_on_data", False):
+    if count.work and count.work.depends_on_data:
         count = Count(uncounted=_DEPENDS_ON_DATA)
     declared = None if count.uncounted else call.declared
     categories = tuple(kernel.category for kernel in kernels)
@@ -343,7 +343,7 @@ def _terms(
     positions, operator, place, doubt = loan
     first = kernels[positions[0]]
     operator = operator or Operator(first.name, first.category, Count(), None, ())
-    uncounted = operator.count.uncounted
+    uncounted = operator.work_count.uncounted
     if (
         doubt
         or not (operator.is_counted or uncounted)
@@ -353,7 +353,7 @@ def _terms(
             f"it ran in a CUDA graph, and {doubt}" if doubt and why is _IN_GRAPH else why.reason
         )
         operator = operator._replace(
-            count=Count(uncounted=why._replace(reason=reason)), declared=None
+            work_count=Count(uncounted=why._replace(reason=reason)), declared=None
         )
     if operator.kernels == tuple(kernels[position].category for position in positions):
         operator = operator._replace(kernels=())

@@ -145,7 +145,7 @@ def common_place(places: set[Place]) -> Place:
     """Keep the names that all of these places have."""
     if len(places) < 2:
         return next(iter(places), NOWHERE)
-    shared = []
+    shared: list[object] = []
     for values in map(set, zip(*places, strict=True)):
         first = next(iter(values))
         if isinstance(first, tuple):

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
@@ -41,18 +42,18 @@ class Operator(NamedTuple):
 
     name: str
     category: WorkCategory
-    count: Count
+    work_count: Count
     declared: DeclaredWork | None
     # The category of each of its kernels.
     kernels: tuple[WorkCategory, ...]
 
     @property
     def is_counted(self) -> bool:
-        return bool(self.count.work or self.declared)
+        return bool(self.work_count.work or self.declared)
 
     @property
     def has_flops(self) -> bool:
-        work = self.count.work or self.declared
+        work = self.work_count.work or self.declared
         return bool(work and work.flops)
 
 
@@ -68,11 +69,11 @@ class KernelSequence(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Iterable["KernelSequence"]) -> "KernelSequence":
-        columns: tuple[list[Any], ...] = [], [], [], [], []
+        columns: list[list[Any]] = [[] for _ in cls._fields]
         for part in parts:
-            for column, items in zip(columns, part, strict=True):
-                column += items[: MOST_REFERENCE_KERNELS - len(column)]
-        return cls(*columns)
+            for column, items in zip(columns, cast("Iterable[Any]", part), strict=True):
+                column += islice(items, MOST_REFERENCE_KERNELS - len(column))
+        return cls._make(columns)
 
 
 class ReferenceRank(NamedTuple):

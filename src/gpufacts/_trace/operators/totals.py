@@ -63,6 +63,11 @@ class OperatorTotal:
             return "(no launch)"
         return " ".join(filter(None, (self.shape, self.precision))) or None
 
+    @property
+    def location(self) -> str | None:
+        """Where most of its time was launched from."""
+        return max(self.locations, key=self.locations.__getitem__, default=None)
+
     def add(self, other: "OperatorTotal") -> None:
         self.calls += other.calls
         self.seconds += other.seconds

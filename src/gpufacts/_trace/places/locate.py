@@ -14,7 +14,15 @@ from gpufacts._trace.places.backward import Autograd
 from gpufacts._trace.places.frames import Stack, Stacks
 from gpufacts._trace.places.place import NOWHERE, Path, Phase, Place, ScopeKind, deeper
 from gpufacts._trace.places.track import Track
-from gpufacts._trace.reading.events import CudaCall, EnclosingRange, HostRange, Timeline
+from gpufacts._trace.reading.events import (
+    DATA_LOADER,
+    OPTIMIZER,
+    OPTIMIZER_STEP,
+    CudaCall,
+    EnclosingRange,
+    HostRange,
+    Timeline,
+)
 from gpufacts._trace.reading.stacks import Moment
 from gpufacts._trace.records import SecondsBy
 
@@ -200,13 +208,13 @@ class Places:
         yield from ((start, end, "backward") for start, end in passes)
         ends = [end for _, end in passes]
         for span in ranges:
-            if span.name.startswith(names.DATA_LOADER):
+            if span.name.startswith(DATA_LOADER):
                 yield span.start, span.end, None
-            elif span.name.startswith(names.OPTIMIZER):
+            elif span.name.startswith(OPTIMIZER):
                 # Given a closure, as by Lightning, the step runs forward and backward first.
                 first, last = bisect_right(ends, span.start), bisect_left(ends, span.end)
                 yield ends[last - 1] if last > first else span.start, span.end, "optimizer"
-        if ends and not any(span.name.startswith(f"{names.OPTIMIZER}step") for span in ranges):
+        if ends and not any(span.name.startswith(OPTIMIZER_STEP) for span in ranges):
             # What ends the step is then likely an optimizer of the user's own, and is not forward.
             forwards = sorted(moment.time for moment in self._autograd.forward.values())
             for step in self._host.steps:
@@ -222,7 +230,7 @@ def _range_names(timeline: Timeline, hidden: set[str]) -> dict[str, tuple[str, b
     # NVTX has only ranges. Older PyTorch traces have only operators.
     found = set(host.names)
     if timeline.may_have_shapes:
-        found = {name for name in found if name.startswith((names.OPTIMIZER, names.DATA_LOADER))}
+        found = {name for name in found if name.startswith((OPTIMIZER, DATA_LOADER))}
         found |= {span.name for span in host.all_ranges() if not span.is_operator}
     return {
         name: (work.name, False)

@@ -32,9 +32,6 @@ _EVALUATE = "autograd::engine::evaluate_function: "
 # Before PyTorch 1.10 a backward function had no such range around it.
 _BARE_BACKWARD = re.compile(r"\w+Backward\d*|torch::autograd::\w+")
 
-OPTIMIZER = "Optimizer."
-DATA_LOADER = "enumerate(DataLoader)"
-
 
 def module_class(frame: str) -> str | None:
     """Give "Linear" for the frame "nn.Module: Linear_3", and None for a function's frame."""

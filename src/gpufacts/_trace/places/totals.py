@@ -114,12 +114,7 @@ def _placed(
             yield activity, places.of(launch) if is_apart else call.place, key is not None, key
     for activity in timeline.activities:
         if id(activity) not in in_calls:
-            yield (
-                activity,
-                places.of(activity.launch),
-                times.start <= activity.start < times.end,
-                None,
-            )
+            yield activity, places.of(activity.launch), times.reports(activity.start), None
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,11 @@ WorkCategory = Literal[
     "copies",
 ]
 
+# The categories whose FLOPs are counted.
+WITH_FLOPS: tuple[WorkCategory, ...] = ("products", "attention", "convolutions")
+
+# How the ranges of PyTorch's DataLoader and optimizers begin.
+DATA_LOADER, OPTIMIZER, OPTIMIZER_STEP = "enumerate(DataLoader)", "Optimizer.", "Optimizer.step#"
 # The name of a replay that Nsight Systems recorded as a whole.
 WHOLE_GRAPH = "CUDA graph"
 # How the ranges around the code that torch.compile generated begin.

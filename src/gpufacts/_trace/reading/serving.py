@@ -18,6 +18,7 @@ _COUNTS = r"(\d{1,9})\((\d{1,12})(?:_[\d_]{1,80})?\)"
 _BY_PHASE = re.compile(rf"execute_context_{_COUNTS}_generation_{_COUNTS}")
 _NEW_AND_CACHED = re.compile(r"execute_new_(\d{1,9})_cached_(\d{1,9})")
 _SGLANG = re.compile(r"step\[([A-Z_]+) bs=(\d{1,9})(?: toks=(\d{1,12}))?(?: [^\]]*)?\]")
+_SGLANG_FIELD = re.compile(r"\b(\w{1,8})=(\d{1,18})\b")
 # A draft model's passes are missing here, since they are part of the step that verifies them.
 _SGLANG_MODES: dict[str, StepKind | None] = {
     "DECODE": "decode",
@@ -51,6 +52,9 @@ class Requests(NamedTuple):
         return self.new_times_kv - (self.new_squared - self.new_tokens) / 2
 
 
+_NO_REQUESTS = Requests(0, 0, 0, 0, 0)
+
+
 class BatchLengths(NamedTuple):
     prefill: Requests
     decode: Requests
@@ -59,10 +63,20 @@ class BatchLengths(NamedTuple):
 @lru_cache(maxsize=1 << 12)
 def batch_lengths(name: str) -> BatchLengths | None:
     """Read the detailed form of a step's range. Any other name gives None."""
-    if not (match := _DETAILED.fullmatch(name)):
+    if match := _DETAILED.fullmatch(name):
+        sums = list(map(int, match.groups()))
+        return BatchLengths(Requests(*sums[:5]), Requests(*sums[5:]))
+    match = _SGLANG.fullmatch(name)
+    # When SGLang verifies a draft, its KV lengths leave out the new tokens.
+    if not (match and match[1] in ("EXTEND", "DECODE", "MIXED")):
         return None
-    sums = list(map(int, match.groups()))
-    return BatchLengths(Requests(*sums[:5]), Requests(*sums[5:]))
+    fields = {key: int(value) for key, value in _SGLANG_FIELD.findall(name)}
+    sides = []
+    for side in "cg":
+        sums = [fields.get(f"{side}_{key}", 0) for key in ("sq", "sk", "sqsq", "sqsk")]
+        sides.append(Requests(fields.get(side, fields["bs"]), *sums) if all(sums) else _NO_REQUESTS)
+    is_whole = 0 < sum(side.number for side in sides) == fields["bs"]
+    return BatchLengths(*sides) if is_whole else None
 
 
 class Batch(NamedTuple):

@@ -25,7 +25,10 @@ _ROWS = 30
 _LEAST_SHARE = 0.002
 # If more of the GPU's time than this has no place, the text says why.
 _MOST_UNEXPLAINED = 0.05
-_STACKS = "Record it with torch.profiler and with_stack=True to see each module and function."
+_STACKS = (
+    "To see each module and function, record with gpufacts.record, or turn on torch.profiler's "
+    "with_stack."
+)
 _NONE_FOUND: dict[ScopeKind, str] = {
     "module": "No kernel was launched in an nn.Module. torch.compile and CUDA graphs hide modules, "
     "so record once without them.",

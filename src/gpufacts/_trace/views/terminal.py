@@ -80,8 +80,7 @@ def _operators(trace: Trace, top: int) -> str:
 
 
 def _place_of(kernel: RooflineKernel) -> str | None:
-    locations = total_of(kernel).locations
-    location = max(locations, key=locations.__getitem__, default=None)
+    location = total_of(kernel).location
     return place_name(location) if location and location != kernel.name else None
 
 
