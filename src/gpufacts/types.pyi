@@ -85,11 +85,16 @@ from gpufacts._trace.places.place import ScopeKind as ScopeKind
 from gpufacts._trace.places.place import TraceScope as TraceScope
 from gpufacts._trace.reading.events import WorkCategory as WorkCategory
 from gpufacts._trace.reading.files import SkippedInput as SkippedInput
+from gpufacts._trace.reading.serving import Engine as Engine
 from gpufacts._trace.reading.serving import StepKind as StepKind
 from gpufacts._trace.records import AdviceTopic as AdviceTopic
+from gpufacts._trace.records import CpuWait as CpuWait
+from gpufacts._trace.records import LeftOut as LeftOut
+from gpufacts._trace.records import ServingSteps as ServingSteps
 from gpufacts._trace.records import StepPart as StepPart
 from gpufacts._trace.records import StepProjection as StepProjection
 from gpufacts._trace.records import TraceAdvice as TraceAdvice
 from gpufacts._trace.records import TraceCollective as TraceCollective
 from gpufacts._trace.records import TraceStep as TraceStep
 from gpufacts._trace.records import UncountedTime as UncountedTime
+from gpufacts._trace.records import WaitCause as WaitCause

@@ -32,7 +32,7 @@ def test_the_first_screen_has_the_breakdown_and_what_to_fix(opened, result, devi
     bar, advice = page.locator(".step .bar"), page.locator("#advice li").first
     assert in_view(bar) and in_view(advice) and not scrolls_sideways(page)
     assert result.advice[0].remedy.replace("`", "") in advice.inner_text()
-    products = bar.locator('[title^="Matrix products"]').bounding_box()["width"]
+    products = bar.locator('[title^="Matmuls"]').bounding_box()["width"]
     share = result.breakdown["products"] / result.step_s
     assert products / bar.bounding_box()["width"] == pytest.approx(share, abs=0.005)
 
@@ -66,7 +66,7 @@ def test_a_few_bars_stand_for_a_thousand_ranks(result):
 def test_the_picture_names_the_parts_the_straggler_and_the_roofs(result, tmp_path):
     with_ranks(result, 8, straggler=1).save(tmp_path / "step.svg")
     drawn = (tmp_path / "step.svg").read_text()
-    for text in ("Matrix products", "Rank 1, straggler", "BF16 tensor 989.4 TFLOP/s"):
+    for text in ("Matmuls", "Rank 1, straggler", "BF16 tensor 989.4 TFLOP/s"):
         assert f"<!-- {text} -->" in drawn
 
 
@@ -139,7 +139,7 @@ def test_a_part_and_a_piece_of_advice_lead_to_their_operators(opened, layered):
 
 def test_a_page_without_stacks_says_how_to_record_them(opened, result):
     page = opened(trace_page(result))
-    assert "with_stack=True" in page.locator("#places").inner_text()
+    assert "with_stack" in page.locator("#places").inner_text()
     assert page.get_by_role("radio", name="Phase").is_checked()
 
 

@@ -128,7 +128,7 @@ def test_without_stacks_ranges_name_the_place_and_the_text_says_what_to_record(j
     assert locations(result)["aten::mm"] == "fwd"
     assert locations(result)["aten::_foreach_add_"] == "Optimizer.step#SGD.step"
     text = result.text(by="module")
-    assert "with_stack=True" in text and row(text, "bwd")[:2] == ["680", "us"]
+    assert "with_stack" in text and row(text, "bwd")[:2] == ["680", "us"]
 
 
 def test_without_ranges_the_outermost_operator_names_the_place(llama):
@@ -345,6 +345,7 @@ def test_the_costly_cat_of_qwen(third_party):
     assert (
         max(cats, key=lambda cat: cat.duration_s).location == "modeling_qwen2.py(61): rotate_half"
     )
+    assert "modeling_qwen2.py(61): rotate_half in Qwen2Attention" in result.advice[0].finding
     assert "Qwen2Attention x24" in result.text(by="module")
     assert "modeling_qwen2.py(61): rotate_half" in result.text(by="function")
 

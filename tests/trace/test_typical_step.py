@@ -42,6 +42,15 @@ def ms(seconds):
     return round(seconds * 1e3, 1)
 
 
+def test_a_step_ends_when_the_profiler_stops(judge):
+    made_up = MadeUpTrace()
+    with made_up.step(1):
+        made_up.product(64, 64, 64, us=1000).synchronise()
+        made_up.event("Trace", "PyTorch Profiler (0)", 0, made_up.cpu)
+        made_up.cpu += 13_000_000
+    assert ms(judge(made_up).step_s) == 1.0
+
+
 WARM_UPS = {
     "compilation": lambda made_up: pause(made_up, COMPILING, 3000),
     "graph_capture": lambda made_up: made_up.call("cudaStreamBeginCapture"),

@@ -88,7 +88,14 @@ def analyse_run(
     idle_s = sum(breakdown[part] for part in IDLE_PARTS if part != "idle_other")
     untraced = _without_profiler(breakdown, run.untraced_step_s)
     evidence = StepEvidence(
-        run, operators_as_run, as_run.gpu, untraced or breakdown, ranks, stragglers, communication
+        run,
+        run.places.module_of,
+        operators_as_run,
+        as_run.gpu,
+        untraced or breakdown,
+        ranks,
+        stragglers,
+        communication,
     )
     return Trace(
         name=run.name,

@@ -65,11 +65,10 @@ def find_culprits(timeline: Timeline, times: StepTimes, places: Places) -> IdleC
         if not times.reports(middle):
             continue
         thread = wait.call.thread
-        is_long = seconds >= _STALL_S
-        place = (
-            places.during(thread, wait.start, wait.end) if is_long else places.at(thread, middle)
-        )
-        location = place.location
+        if seconds >= _STALL_S:
+            location = places.during(thread, wait.start, wait.end).location
+        else:
+            location = places.at(thread, middle).location
         if not location and compiled.of(host.innermost(thread, middle)):
             location = "compiled code"
         if wait.part == "idle_data":

@@ -52,7 +52,8 @@ Examples:
   gpufacts roofline profile.csv -o roofline.png -o report.html
   gpufacts roofline profile.ncu-rep --mode instruction --top 10
   gpufacts roofline after.csv --baseline before.csv --max-slowdown 5
-  gpufacts roofline --gpu H100-SXM --flops 2e12 --bytes 1e9 --time 3.1ms --precision bf16
+  gpufacts roofline --gpu H100-SXM --flops 2e12 --precision bf16 \\
+      --bytes 1e9 --time 3.1ms
   gpufacts roofline --gpu A100-SXM4-80GB --gpu H100-SXM -o roofs.pdf"""
 )
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path())

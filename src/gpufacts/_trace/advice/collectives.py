@@ -7,7 +7,6 @@ from gpufacts._render.text import decimal_size, duration, some_of
 from gpufacts._trace.advice.evidence import (
     LEAST_AT_STAKE,
     StepEvidence,
-    in_place,
     short_name,
     with_most_time,
 )
@@ -47,7 +46,7 @@ def communication(step: StepEvidence) -> Iterator[TraceAdvice]:
     # An engine decides for itself what to send, and when.
     if step.run.engine:
         return
-    finding = f"No computation hides this communication{in_place(location, ', most of all in ')}."
+    finding = f"No computation hides this communication{step.mostly(location)}."
     remedy = "Overlap communication with computation, or send less."
     if step.run.skipped.missing_ranks or not step.communication.waiting:
         finding += " All ranks' traces would show how much of it is waiting for a slower rank."
@@ -78,8 +77,8 @@ def _imbalance(step: StepEvidence, at_stake_s: float, location: str | None) -> T
     )
     size = f" of {decimal_size(worst.bytes)}" if worst.bytes else ""
     finding = (
-        f"The ranks wait for one another in {short_name(worst.name)}{size}{in_place(location)}. It "
-        f"takes {duration(worst.duration_s / steps)}, "
+        f"The ranks wait for one another in {short_name(worst.name)}{size}"
+        f"{step.where(location)}. It takes {duration(worst.duration_s / steps)}, "
     )
     if worst.transfer:
         finding += f"of which only {duration(worst.transfer.value / steps)} is transfer."
@@ -105,7 +104,7 @@ def _straggler(step: StepEvidence) -> TraceAdvice:
         doing = _EXTRA_TIME[part].format(duration(extra_s))
         if part == "idle_cpu":
             location = with_most_time(step.run.ranks[latest].waits.items())
-            doing += in_place(location, ", most of all in ")
+            doing += step.mostly(location)
     where = "process and its host" if part in IDLE_PARTS else "share of the work and its GPU"
     who, remedy = f"rank {slow.rank}", f"Speed up rank {slow.rank}, the straggler."
     if len(numbers := sorted({number for number, _ in stragglers})) > 1:

@@ -7,6 +7,7 @@ from gpufacts._core.gpu import Gpu
 from gpufacts._render.kernel_names import short_names
 from gpufacts._render.text import shorten
 from gpufacts._trace.culprits import Culprit
+from gpufacts._trace.places.place import with_module
 from gpufacts._trace.records import (
     RankKey,
     SecondsBy,
@@ -24,6 +25,7 @@ _NAME_WIDTH, _PLACE_WIDTH = 40, 72
 
 class StepEvidence(NamedTuple):
     run: TracedRun
+    module_of: Mapping[str, str]
     operators: Sequence[TraceOperator]
     gpu: Gpu | None
     # With the profiler off, where the recording timed that.
@@ -45,18 +47,20 @@ class StepEvidence(NamedTuple):
     def span(self) -> str:
         return "in a step" if self.run.step_count else "in the trace"
 
+    def where(self, location: str | None, lead: str = " in ") -> str:
+        """Name a location within a sentence, or give nothing if it is unknown."""
+        return f"{lead}{place_name(location, self.module_of)}" if location else ""
+
+    def mostly(self, location: str | None) -> str:
+        return self.where(location, ", most of all in ")
+
 
 def short_name(name: str) -> str:
     return short_names([name], _NAME_WIDTH)[name]
 
 
-def place_name(location: str) -> str:
-    return shorten(location, _PLACE_WIDTH)
-
-
-def in_place(location: str | None, lead: str = " in ") -> str:
-    """Name a location within a sentence, or give nothing if it is unknown."""
-    return f"{lead}{place_name(location)}" if location else ""
+def place_name(location: str, module_of: Mapping[str, str]) -> str:
+    return with_module(shorten(location, _PLACE_WIDTH), module_of)
 
 
 def with_most_time(seconds: Iterable[tuple[str | None, float]]) -> str | None:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from gpufacts._render.text import duration, format_estimate, percent
 from gpufacts._trace.advice.evidence import (
     StepEvidence,
-    in_place,
     location_of,
     names_of,
     short_name,
@@ -55,7 +54,7 @@ def tf32(step: StepEvidence) -> Iterator[TraceAdvice]:
     yield TraceAdvice(
         topic="tf32",
         at_stake_s=step.per_step(sum(saved for _, saved in savings)),
-        finding=f"{finding}{in_place(location, ', most of all in ')}.",
+        finding=f"{finding}{step.mostly(location)}.",
         remedy=remedy,
         location=location,
         operators=tuple(dict.fromkeys(operator.name for operator, _ in savings)),
@@ -107,7 +106,7 @@ def alignment(step: StepEvidence) -> Iterator[TraceAdvice]:
         yield TraceAdvice(
             topic="alignment",
             at_stake_s=step.per_step(sum(at_stake(operator) for operator, _ in products)),
-            finding=f"{cause} keeps {_named(worst)} off the fast kernels.",
+            finding=f"{cause} keeps {_named(step, worst)} off the fast kernels.",
             remedy=remedy,
             location=worst.location,
             operators=tuple(dict.fromkeys(operator.name for operator, _ in products)),
@@ -120,8 +119,8 @@ def unfused_attention(step: StepEvidence) -> Iterator[TraceAdvice]:
     yield TraceAdvice(
         topic="unfused_attention",
         at_stake_s=step.per_step(sum(between.values())),
-        finding=f"Attention runs unfused{in_place(location)}, as bmm, softmax and bmm, and writes "
-        "its scores to memory.",
+        finding=f"Attention runs unfused{step.where(location)}, as bmm, softmax and bmm, and "
+        "writes its scores to memory.",
         remedy="Fuse attention with F.scaled_dot_product_attention, on FP16 or BF16 inputs.",
         location=location,
         operators=(*names_of(between), "aten::bmm", "aten::baddbmm"),
@@ -136,7 +135,7 @@ def elementwise(step: StepEvidence) -> Iterator[TraceAdvice]:
     optimizer = with_most_time((run.optimizer, seconds) for run, seconds in patterns.runs.items())
     runs = {run: seconds for run, seconds in patterns.runs.items() if run.optimizer == optimizer}
     worst = max(runs, key=runs.__getitem__)
-    around = _described(worst.operator, worst.shape, worst.location)
+    around = _described(step, worst.operator, worst.shape, worst.location)
     finding = (
         f"{step.per_step(patterns.calls_in_runs):,.0f} eager operators run back to back, and each "
         f"is a pass over memory. Those around {around} "
@@ -163,7 +162,7 @@ def optimiser(step: StepEvidence) -> Iterator[TraceAdvice]:
     yield TraceAdvice(
         topic="optimiser",
         at_stake_s=step.per_step(sum(passes.values())),
-        finding=f"Each _foreach operator{in_place(location)} is a pass over all parameters.",
+        finding=f"Each _foreach operator{step.where(location)} is a pass over all parameters.",
         remedy="Give the optimizer fused=True.",
         location=location,
         operators=names_of(passes),
@@ -183,7 +182,7 @@ def slow_operator(step: StepEvidence) -> Iterator[TraceAdvice]:
             yield TraceAdvice(
                 topic="slow_operator",
                 at_stake_s=step.per_step(saving.at_most),
-                finding=f"The operator {_named(operator)} reaches "
+                finding=f"The operator {_named(step, operator)} reaches "
                 f"{format_estimate(share, percent, words=True)} of its roof.",
                 remedy=_slow_operator_remedy(step, operator),
                 location=operator.location,
@@ -202,10 +201,10 @@ def _slow_operator_remedy(step: StepEvidence, operator: TraceOperator) -> str:
     return _SLOW_OPERATOR_REMEDIES.get(operator.category, general)
 
 
-def _named(operator: TraceOperator) -> str:
-    return _described(operator.name, operator.shape, operator.location)
+def _named(step: StepEvidence, operator: TraceOperator) -> str:
+    return _described(step, operator.name, operator.shape, operator.location)
 
 
-def _described(name: str, shape: str | None, location: str | None) -> str:
+def _described(step: StepEvidence, name: str, shape: str | None, location: str | None) -> str:
     text = short_name(name).removeprefix("aten::") + (f" on {shape}" if shape else "")
-    return text if location == name else text + in_place(location)
+    return text if location == name else text + step.where(location)

@@ -6,7 +6,6 @@ from gpufacts._render.text import duration, in_words, percent, pluralize
 from gpufacts._trace.advice.engines import REMEDIES, SGLANG_PREFILL_GRAPHS
 from gpufacts._trace.advice.evidence import (
     StepEvidence,
-    in_place,
     location_of,
     names_of,
     short_name,
@@ -24,7 +23,6 @@ _MOST_FULL_GRAPHS = 3
 _LEAST_DEVICE_COPIES = 0.05
 # More synchronizations than this in a step are the first thing to fix.
 _FEW_SYNCS = 2
-_MOST_OF_ALL = ", most of all in "
 # The finding and the remedy for each direction.
 _COPY_ADVICE = {
     "HtoD": (
@@ -56,7 +54,7 @@ def warm_up(step: StepEvidence) -> Iterator[TraceAdvice]:
     )
     what = in_words(dict.fromkeys(filter(None, labels)))
     location = with_most_time((location, seconds) for (_, location), seconds in waits.items())
-    finding = f"The trace includes warm-up: {what}{in_place(location, _MOST_OF_ALL)}."
+    finding = f"The trace includes warm-up: {what}{step.mostly(location)}."
     if step.run.is_warm_up:
         finding += " Its times do not describe a steady step."
     if step.run.step_count > 2:
@@ -90,7 +88,7 @@ def _long_pauses(step: StepEvidence, idle_s: float) -> TraceAdvice | None:
     location = location_of(stalls)
     there = SecondsBy({stall: time for stall, time in stalls.items() if stall.location == location})
     kernel = max(there, key=there.__getitem__).name
-    finding = f"The GPU waits for milliseconds at a time{in_place(location, _MOST_OF_ALL)}."
+    finding = f"The GPU waits for milliseconds at a time{step.mostly(location)}."
     if kernel:
         finding += f" It waits longest before the kernel {short_name(kernel)}."
     if not location:
@@ -115,7 +113,7 @@ def _many_launches(step: StepEvidence, idle_s: float) -> TraceAdvice | None:
         finding += (
             f" to launch {pluralize(round(launches), 'kernel')} of {duration(mean_s)} on average"
         )
-    finding += f"{in_place(location, _MOST_OF_ALL)}."
+    finding += f"{step.mostly(location)}."
     remedy: str | None = 'Use CUDA graphs, as torch.compile(mode="reduce-overhead") does.'
     if patterns.graph_launches:
         finding += f" CUDA graphs already run {percent(patterns.replayed_share)} of kernel time."
@@ -131,7 +129,7 @@ def _many_launches(step: StepEvidence, idle_s: float) -> TraceAdvice | None:
             for sync, count in culprits.inner_syncs.items()
             if sync.name == name
         )
-        where = name if location == name else name + in_place(location)
+        where = name if location == name else name + step.where(location)
         if syncs <= _FEW_SYNCS:
             finding += f" First remove the synchronization of {where}, which no capture can span."
         else:
@@ -197,7 +195,7 @@ def synchronisation(step: StepEvidence) -> Iterator[TraceAdvice]:
             return
         remedy = REMEDIES[engine].overlap_scheduling
     if location != name:
-        culprit += in_place(location)
+        culprit += step.where(location)
     yield TraceAdvice(
         topic="synchronisation",
         at_stake_s=min(
@@ -220,7 +218,7 @@ def copies(step: StepEvidence) -> Iterator[TraceAdvice]:
         topic="pageable_copies",
         at_stake_s=pageable_s,
         finding="Copies to or from pageable host memory are slow and hold up the CPU"
-        f"{in_place(location, _MOST_OF_ALL)}.",
+        f"{step.mostly(location)}.",
         remedy="Use pin_memory=True, and copy with non_blocking=True.",
         location=location,
     )
@@ -238,7 +236,7 @@ def copies(step: StepEvidence) -> Iterator[TraceAdvice]:
     yield TraceAdvice(
         topic="copies",
         at_stake_s=exposed_s - pageable_s,
-        finding=f"{finding}{in_place(location, _MOST_OF_ALL)}.",
+        finding=f"{finding}{step.mostly(location)}.",
         remedy=remedy,
         location=location,
         operators=("aten::copy_",) if direction == "DtoD" else (),
@@ -250,7 +248,7 @@ def data_loading(step: StepEvidence) -> Iterator[TraceAdvice]:
     yield TraceAdvice(
         topic="data_loading",
         at_stake_s=step.breakdown["idle_data"],
-        finding=f"The GPU waits for the next batch{in_place(location, ', in ')}.",
+        finding=f"The GPU waits for the next batch{step.where(location, ', in ')}.",
         remedy="Raise the DataLoader's num_workers, or make each sample cheaper to prepare.",
         location=location,
     )

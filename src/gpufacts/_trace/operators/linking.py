@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from gpufacts._trace.operators.borrowing import Lender
@@ -54,6 +55,7 @@ _LATER_CALLS_PER_KERNEL = 4
 _LEAST_LATER_CALLS = 10_000
 # These may launch a copy or a memset in place of a kernel.
 _DONE_BY_COPY_ENGINES = ("aten::copy_", "aten::zero_", "aten::fill_")
+_duration = attrgetter("duration")
 
 
 @dataclass(slots=True)
@@ -177,7 +179,9 @@ class _Linker:
             self._describe(call, owner, incomplete.get(owner))
         calls = [call for call in calls if call.activities]
         for call in calls:
-            call.place = self._places.of(call.activities[0].launch)
+            # A custom operator may launch from several places.
+            longest = max(call.activities, key=_duration)
+            call.place = self._places.of(longest.launch)
         return calls
 
     def captured(self, capture: Capture, replay: Replay) -> list[Loan] | None:
@@ -251,7 +255,7 @@ class _Linker:
             for kernel in kernels:
                 kernel.category = formula.category
         else:
-            call.category = max(call.activities, key=lambda activity: activity.duration).category
+            call.category = max(call.activities, key=_duration).category
 
         if call.declared:
             call.name, call.count = call.declared.name, Count(uncounted=incomplete)

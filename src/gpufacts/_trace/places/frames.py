@@ -32,6 +32,8 @@ class Stacks:
         self.tracks: dict[Hashable, Track[Stack]] = {}
         # The frames of each module's instances, such as "nn.Module: Linear_3".
         self.instances: dict[Path, set[str]] = defaultdict(set)
+        # The innermost modules that each of the user's functions was called in.
+        self.callers: dict[str, set[str | None]] = defaultdict(set)
         self._inner: dict[tuple[Stack, str | Moment], Stack] = {}
         self._by_class: dict[tuple[Stack, str], Stack] = {}
         self._borrowed: dict[Stack, Stack] = {}
@@ -44,6 +46,8 @@ class Stacks:
             return self._backward_of(frame)
         module = names.module_class(frame)
         stack = self._module(outer, module, frame) if module else _function(outer, frame)
+        if function := names.users_function(frame):
+            self.callers[function].add(outer.modules[-1] if outer.modules else None)
         self._inner[outer, frame] = stack
         return stack
 

@@ -70,6 +70,11 @@ class Places:
         """How many instances ran, for each path of module classes."""
         return {path: len(frames) for path, frames in self._stacks.instances.items()}
 
+    @property
+    def modules_around(self) -> dict[str, set[str | None]]:
+        """For each of the user's functions, the innermost modules that it was called in."""
+        return self._stacks.callers
+
     def of(self, call: CudaCall | None) -> Place:
         """Find the place of a launch."""
         if not call:

@@ -1,5 +1,6 @@
 """A place in the code, and the time that a run spent in one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -46,3 +47,8 @@ class TraceScope:
     communication_s: float
     # The time that the GPU waited while the CPU was in it.
     idle_s: float
+
+
+def with_module(location: str, module_of: Mapping[str, str]) -> str:
+    """Add a function's module to its name, since most of a model's functions are `forward`."""
+    return f"{location} in {module_of[location]}" if location in module_of else location

@@ -47,6 +47,15 @@ class PlaceTotals:
         self.sums: dict[tuple[ScopeKind, Path], PlaceSums] = defaultdict(PlaceSums)
         # How many instances of a module one rank ran.
         self.module_counts: dict[Path, int] = {}
+        self._modules_around: dict[str, set[str | None]] = {}
+
+    @property
+    def module_of(self) -> dict[str, str]:
+        """The module of each function that ran in only one class of module."""
+        around = self._modules_around.items()
+        return {
+            name: one for name, modules in around if len(modules) == 1 for one in modules if one
+        }
 
     @classmethod
     def of(
@@ -54,7 +63,7 @@ class PlaceTotals:
     ) -> "PlaceTotals":
         """`calls` are all of the file's. Those of the reported steps have their `total` set."""
         totals = cls()
-        totals.module_counts = places.module_counts
+        totals.module_counts, totals._modules_around = places.module_counts, places.modules_around
         # Hashing a place would take as long as its stack is deep, so these go by identity.
         found: dict[int, tuple[Place, PlaceSums]] = {}
         for activity, place, is_reported, operator in _placed(timeline, calls, times, places):
@@ -88,11 +97,13 @@ class PlaceTotals:
             self.sums[key].add(sums)
         for path, count in other.module_counts.items():
             self.module_counts[path] = max(count, self.module_counts.get(path, 0))
+        for name, modules in other._modules_around.items():
+            self._modules_around.setdefault(name, set()).update(modules)
 
     def finish(self, operators: Sequence[TraceOperator], steps: int) -> "StepPlaces":
         """`steps` is what a sum over the reported steps of all ranks is divided by."""
         by_key = {(operator.name, operator.kernel.detail): operator for operator in operators}
-        return StepPlaces(dict(self.sums), self.module_counts, by_key, steps)
+        return StepPlaces(dict(self.sums), self.module_counts, self.module_of, by_key, steps)
 
 
 def _placed(
@@ -111,6 +122,8 @@ def _placed(
             launch = activity.launch
             # A custom operator or an annotated range can launch from several places.
             is_apart = has_several and launch and not launch.replays_graph
+            # A kernel from before the recording has no names around its launch.
+            is_apart = is_apart or not launch
             yield activity, places.of(launch) if is_apart else call.place, key is not None, key
     for activity in timeline.activities:
         if id(activity) not in in_calls:
@@ -123,6 +136,7 @@ class StepPlaces:
 
     sums: Mapping[tuple[ScopeKind, Path], PlaceSums]
     module_counts: Mapping[Path, int]
+    module_of: Mapping[str, str]
     operators: Mapping[OperatorKey, TraceOperator]
     # The reported steps of all ranks together.
     steps: int

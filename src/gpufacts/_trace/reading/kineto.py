@@ -122,6 +122,8 @@ class _Events:
         self.first_us: float | None = None
         self.process_id: Hashable = None
         self.skipped = 0
+        # When the profiler stopped.
+        self.end = math.inf
         self.overheads: list[HostRange] = []
         self.stacks = PythonStacks()
         # One object for each thread, since many events keep theirs.
@@ -169,6 +171,8 @@ class _Events:
                 self._add_activity(event, start)
             elif category == "overhead":
                 self.overheads.append(HostRange(event.name, start, end, is_operator=False))
+            elif category == "Trace":
+                self.end = end
             elif event.ph in self._flow_ends:
                 self._flow_ends[event.ph][event.id] = Moment(thread, start)
 
@@ -274,6 +278,10 @@ def _timelines(document: _Document, events: _Events) -> list[Timeline]:
         activity.launch = None if correlation is None else events.calls.get(correlation)
         recorded.add(correlation)
     host = HostEvents(dict(events.ranges), events.calls, recorded)
+    for step in host.steps:
+        # A step that is open when the profiler stops lasts until the trace has been processed.
+        if step.start < events.end < step.end:
+            step.end = events.end
     events.stacks.flows += events.flows()
     origin = Origin(
         rank=document.distributed_info.rank,

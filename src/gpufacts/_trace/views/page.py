@@ -9,6 +9,7 @@ from gpufacts._render.text import duration
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._roofline.views.one_step import one_step
 from gpufacts._roofline.views.page import workspace
+from gpufacts._trace.places.place import with_module
 from gpufacts._trace.records import StepPart, TraceRank
 from gpufacts._trace.result import Trace
 from gpufacts._trace.views import places, tables, wording
@@ -59,7 +60,11 @@ def trace_page(trace: Trace) -> str:
 
 
 def _with_locations(table: Table[RooflineKernel], trace: Trace) -> Table[RooflineKernel]:
-    locations = {(each.name, each.kernel.detail): each.location for each in trace.operators}
+    modules = trace._places.module_of
+    locations = {
+        (each.name, each.kernel.detail): each.location and with_module(each.location, modules)
+        for each in trace.operators
+    }
     where: Column[RooflineKernel] = Column(
         "Where", lambda kernel: locations[kernel.name, kernel.detail], unknown="", on_page="extra"
     )

@@ -1,5 +1,7 @@
 """A trace on one screen: what to fix, where a step goes, and the operators with most to save."""
 
+from functools import partial
+
 from gpufacts._render.table import Column, Table
 from gpufacts._render.text import paragraph, sections, terminal_width
 from gpufacts._roofline.kernel import RooflineKernel
@@ -75,13 +77,14 @@ def _operators(trace: Trace, top: int) -> str:
             return "No operator's time changed by more than it varies from step to step."
         return f"What changed most {wording.scope(trace)}:\n{comparison_table(roofline, top)}"
     more = " (--top N lists more)" if len(roofline.kernels) > top else ""
-    table = main_table(roofline, roofline.kernels[:top], _place_of)
+    table = main_table(roofline, roofline.kernels[:top], partial(_place_of, trace))
     return f"Operators {wording.scope(trace)}{more}:\n{table}"
 
 
-def _place_of(kernel: RooflineKernel) -> str | None:
+def _place_of(trace: Trace, kernel: RooflineKernel) -> str | None:
     location = total_of(kernel).location
-    return place_name(location) if location and location != kernel.name else None
+    is_news = location and location != kernel.name
+    return place_name(location, trace._places.module_of) if location and is_news else None
 
 
 def _ranks(trace: Trace, top: int) -> str:

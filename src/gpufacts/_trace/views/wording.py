@@ -6,7 +6,7 @@ from gpufacts._core.estimate import Estimate, at_most, exact, ratio
 from gpufacts._render.kernel_names import short_names
 from gpufacts._render.text import duration, format_estimate, in_words, percent, pluralize, shorten
 from gpufacts._roofline.views.changes import speed_change
-from gpufacts._trace.advice.evidence import in_place
+from gpufacts._trace.advice.evidence import place_name
 from gpufacts._trace.operators.counting import UncountedCause
 from gpufacts._trace.reading.events import WHOLE_GRAPH
 from gpufacts._trace.records import StepPart, TraceAdvice, WaitCause
@@ -36,7 +36,7 @@ _CAUSES: dict[UncountedCause, str] = {
     "state its work with gpufacts.annotate",
     "no_formula": "has no formula, such as {name}: state its work with gpufacts.annotate",
     "not_recorded": "lacks details, such as {name}: {reason}",
-    "upper_limit": "has only an upper bound, such as {name}: {reason}",
+    "upper_limit": "has only bounds, such as {name}: {reason}",
 }
 # Dynamo drops the ranges inside a compiled function.
 _IN_COMPILED_CODE = (
@@ -143,9 +143,14 @@ def cpu_waits(trace: Trace) -> str:
     is_advised = trace.is_warm_up or any(one.topic == "launch_bound" for one in trace.advice)
     if is_advised or idle_s <= _LEAST_IDLE_EXPLAINED * trace.step_s:
         return ""
+    modules = trace._places.module_of
     parts = [
         f"{duration(wait.idle_s)} {_WAITS[wait.cause]}"
-        + (in_place(wait.location, " (most in ") + ")" if wait.location and not index else "")
+        + (
+            f" (most in {place_name(wait.location, modules)})"
+            if wait.location and not index
+            else ""
+        )
         for index, wait in enumerate(trace.cpu_waits)
         if wait.idle_s >= _LEAST_SHARE_NAMED * trace.step_s
     ]
@@ -199,8 +204,8 @@ def coverage(trace: Trace) -> list[str]:
         bandwidth = format_estimate(trace.bandwidth_utilization, _small_percent)
         first += f" DRAM bandwidth utilization: {bandwidth}."
     lines = [
-        f"{first} Kernel time counted: {_share_of_all(trace.counted_fraction)}; with a share of a "
-        f"roof: {_share_of_all(trace.judged_fraction)}."
+        f"{first} Kernel time counted in full: {_share_of_all(trace.counted_fraction)}; with a "
+        f"share of a roof: {_share_of_all(trace.judged_fraction)}."
     ]
     for part in trace.uncounted:
         if part.fraction >= _LEAST_SHARE_NAMED:
@@ -208,6 +213,8 @@ def coverage(trace: Trace) -> list[str]:
             template = _IN_COMPILED_CODE if part.is_compiled else _CAUSES[part.cause]
             if trace.engine and part.cause == "no_shapes":
                 template = f"has no shapes: turn on record_shapes in {trace.engine}'s profiler"
+            elif part.cause == "no_shapes" and any(row.shape for row in trace.operators):
+                template = "has no shapes, such as {name}: PyTorch did not record them for it"
             elif part.example == WHOLE_GRAPH:
                 template = "ran in CUDA graphs, whose kernels were not recorded"
             why = template.format(name=name, reason=part.reason)
