@@ -5,7 +5,7 @@ A figure is right, or it is absent with a reason.
 
 from gpufacts._exports import Exports
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _EXPORTS = Exports(globals())
 # A star import must not hide the standard library's `types`.

@@ -1,4 +1,4 @@
-"""A driver's replies joined to the catalogue.
+"""A driver's replies joined to the catalog.
 
 Replies that fit a row are from public deviceQuery output; those that fit none are made up.
 """
@@ -16,7 +16,7 @@ def device(name, *figures, mib=None, board=None, **more):
     return identify(reported | {"memory_bytes": mib and mib << 20}, source="CUDA", board=board)
 
 
-def test_the_device_outranks_the_catalogue_and_the_difference_shows():
+def test_the_device_outranks_the_catalog_and_the_difference_shows():
     gpu = device("NVIDIA GeForce RTX 3090", (8, 6), 82, 1860, 9751, 384, mib=24039)
     assert gpu.peak_tflops("bf16") == pytest.approx(82 * 512 * 1860e-6)
     assert gpu.explain("sm_clock_mhz").catalog_value == 1695

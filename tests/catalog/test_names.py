@@ -269,7 +269,7 @@ def test_the_h100_that_prints_no_more_than_h100():
         lookup("NVIDIA H100", memory_gib=63.7, sm_count=132)
 
 
-def test_a_given_sm_count_fills_in_what_the_catalogue_lacks():
+def test_a_given_sm_count_fills_in_what_the_catalog_lacks():
     assert lookup("sm_86", sm_count=84).cuda_cores == 10752
     assert lookup((8, 0), sm_count=108).peak_tflops("bf16", clock_mhz=1410) == pytest.approx(
         312, abs=0.5

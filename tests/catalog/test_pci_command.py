@@ -125,7 +125,7 @@ def test_an_id_from_the_users_own_file(cli_process, tmp_path):
     assert (entry["product"], entry["chip"]) == ("Made-up X1", "GH100")
 
 
-def test_the_catalogue_agrees_with_the_table_on_every_id():
+def test_the_catalog_agrees_with_the_table_on_every_id():
     gpus = [device for device in pci_entries() if device.compute_capability]
     assert len(gpus) > 1000
     for device in gpus:

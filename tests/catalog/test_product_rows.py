@@ -1,4 +1,4 @@
-"""Each catalogue row is held to physics, to its chip, and to what real devices printed."""
+"""Each catalog row is held to physics, to its chip, and to what real devices printed."""
 
 import csv
 import re

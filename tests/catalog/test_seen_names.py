@@ -1,4 +1,4 @@
-"""The catalogue against names and figures from device reports, clouds and clusters."""
+"""The catalog against names and figures from device reports, clouds and clusters."""
 
 from contextlib import suppress
 

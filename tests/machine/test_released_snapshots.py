@@ -13,7 +13,7 @@ FILES = [
     *sorted((TESTS / "machine" / "released").glob("*.json")),
     *(TESTS / "recordings" / "h100" / f"{name}.json" for name in ("snapshot", "measure")),
 ]
-# What the driver said. The catalogue's share of a GPU may improve.
+# What the driver said. The catalog's share of a GPU may improve.
 FIELDS = (
     "name", "index", "uuid", "pci_address", "compute_capability", "sm_count", "memory_bytes",
     "memory_free_bytes", "mig_profile", "parent", "measurements",

@@ -159,7 +159,7 @@ def test_a_slow_memory_clock_is_low_on_any_card(gpu, value, mhz):
     assert (found.verdict, f"runs at {mhz} of" in found.reason) == ("low", True)
 
 
-def test_a_hopper_that_the_catalogue_lacks_may_be_cut_down_on_purpose():
+def test_a_hopper_that_the_catalog_lacks_may_be_cut_down_on_purpose():
     said = {"name": "NVIDIA X1", "compute_capability": (9, 0), "sm_count": 78}
     assert judged(identify(said, source="a test"), "fp64", 0.6, 1980).verdict is None
 

@@ -108,8 +108,8 @@ def test_inductors_bytes_agree_with_the_counters(plain, counted):
         hardware[launch.name] += launch.bytes["dram"] * launch.count
     for operator in result.operators:
         if operator.name.startswith("triton_") and (moved := operator.estimate("total_bytes")):
-            least[operator.name] += (moved.at_least or 0) / STEPS
-            most[operator.name] += moved.at_most / STEPS
+            least[operator.name] += (moved.at_least or 0) / result.step_count
+            most[operator.name] += moved.at_most / result.step_count
     # Writes that are still in L2 when a kernel ends are not counted as its DRAM traffic.
     l2_bytes = result.gpu.l2_bytes
     large = [name for name in most if most[name] > 3 * l2_bytes]

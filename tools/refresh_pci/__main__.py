@@ -105,7 +105,7 @@ def rebuild(
         for row in tables.read_rows(data / "chips.csv")
     }
     if not capabilities:
-        raise RefreshError(f"{data} has no chips.csv. Give the catalogue's data folder.")
+        raise RefreshError(f"{data} has no chips.csv. Give the catalog's data folder.")
     pci_ids = parse_pci_ids(read_source(pci_ids_source), pci_ids_source)
     # A driver's list drops the GPUs that it no longer supports, so lists add up.
     names = tables.early_vgpu_names(pci_ids) | tables.read_driver_names(data)

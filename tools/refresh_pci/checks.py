@@ -1,4 +1,4 @@
-"""Hold the derived table against NVIDIA's pages, its own neighbours and the catalogue."""
+"""Hold the derived table against NVIDIA's pages, its own neighbours and the catalog."""
 
 import re
 from collections import Counter, defaultdict
@@ -14,7 +14,7 @@ from tools.refresh_pci.tables import DeviceRow, name_kinds
 
 # Since Fermi, NVIDIA gives a die at least one aligned block of 32 IDs.
 _BLOCK_SIZE = 32
-_FIRST_IN_CATALOGUE = (6, 0)
+_FIRST_IN_CATALOG = (6, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,13 +59,13 @@ def conflicts(claims: Claims) -> Iterator[str]:
 
 
 def products_with_no_row(claims: Claims) -> Iterator[str]:
-    """Products from Pascal on, of the driver's list and the pages, that the catalogue lacks."""
+    """Products from Pascal on, of the driver's list and the pages, that the catalog lacks."""
     # A chip with no capability yet is a new one.
     products = [(name, claims.capability(device)) for device, name in claims.driver_products()]
     wanted = {
         _key(name): name
         for name, capability in (*claims.listed, *products)
-        if capability is None or capability >= _FIRST_IN_CATALOGUE
+        if capability is None or capability >= _FIRST_IN_CATALOG
     }
     for name in sorted(wanted.values()):
         gpu = _looked_up(name)
@@ -91,7 +91,7 @@ def _against_pages(claims: Claims) -> Iterator[str]:
         }
         # Families (H100) and Jetsons have no ID under the page's name.
         if not ours and (gpu := _looked_up(name)) and gpu.compute_capability:
-            ours[f"the catalogue has {gpu.compute_capability}"] = gpu.compute_capability
+            ours[f"the catalog has {gpu.compute_capability}"] = gpu.compute_capability
         for capability in sorted(capabilities.difference(ours.values()) if ours else ()):
             yield f"{name}: NVIDIA's page says {capability}, but {' and '.join(ours)}"
 

@@ -122,7 +122,7 @@ def rates_of(
         if not {"geforce", "rtx"} <= words or "d" in words:
             shared = {key: rate for key, rate in architecture.rates.items() if key not in varying}
             why = (
-                "gpufacts cannot match it to a product in its catalogue, and some rates differ "
+                "gpufacts cannot match it to a product in its catalog, and some rates differ "
                 f"between the products of compute capability {architecture.compute_capability}"
             )
             return FrozenMap(shared), evidence | {"rates": Evidence("published", why)}

@@ -30,7 +30,7 @@ def architecture_gpu(
 ) -> Gpu:
     """Build a Gpu from a compute capability alone.
 
-    `rate_exception` is None unless the GPU is a product with a row in the catalogue.
+    `rate_exception` is None unless the GPU is a product with a row in the catalog.
     """
     table = architecture(capability)
     if table is None:
@@ -52,7 +52,7 @@ def architecture_gpu(
     source = Evidence("published", table.source)
     known = {field: source for field, value in figures.items() if value is not None}
     no_row = Evidence(
-        "absent", "it depends on the exact product, which was not named or is not in the catalogue"
+        "absent", "it depends on the exact product, which was not named or is not in the catalog"
     )
     absent = dict.fromkeys(_OF_THE_PRODUCT if rate_exception is None else (), no_row)
     return Gpu(
@@ -136,7 +136,7 @@ def _shared_items(mappings: Sequence[Mapping[str, float]]) -> FrozenMap[str, flo
 def _shared_evidence(field: str, members: Sequence[Gpu]) -> Evidence:
     """The evidence for a figure on which all `members` agree."""
     evidences = [member.explain(field) for member in members]
-    # A device differs from the catalogue only if every candidate lists the same other value.
+    # A device differs from the catalog only if every candidate lists the same other value.
     listed = {evidence.catalog_value for evidence in evidences}
     return dataclasses.replace(
         evidences[0],

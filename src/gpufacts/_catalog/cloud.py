@@ -13,7 +13,7 @@ _INSTANCE_TYPE = (
 
 
 class CloudGpu(NamedTuple):
-    # A name that the catalogue knows.
+    # A name that the catalog knows.
     gpu: str
     # None for a label, which says nothing of the count.
     gpu_count: int | None

@@ -62,7 +62,7 @@ def _shared_names() -> frozenset[str]:
     """Return the driver names that do not identify one product.
 
     These are the names that several rows list, and those that no row lists, since parts outside the
-    catalogue print them too.
+    catalog print them too.
     """
     counts = Counter(name.casefold() for product in products() for name in _listed_names(product))
     names = {name.casefold() for names in _table().values() for name in names}

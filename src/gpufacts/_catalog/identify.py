@@ -1,6 +1,6 @@
 """The GPU that a device is, from what a driver or PyTorch reports of it.
 
-The device outranks the catalogue, except for the figures that integrated GPUs misreport.
+The device outranks the catalog, except for the figures that integrated GPUs misreport.
 """
 
 import dataclasses
@@ -246,7 +246,7 @@ def _reply_evidence(known: Gpu, field: str, value: Any, source: str) -> Evidence
 def _correction(known: Gpu, field: str, right: float | None, claimed: float | None) -> Evidence:
     why = "drivers misreport it on integrated GPUs"
     if right is None:
-        return Evidence("absent", f"{why}, and the catalogue lacks it", reported_value=claimed)
+        return Evidence("absent", f"{why}, and the catalog lacks it", reported_value=claimed)
     if claimed is None or abs(claimed - right) <= _DISAGREEMENT * right:
         return known.explain(field)
     return Evidence("corrected", f"{why}; {known.explain(field).detail}", reported_value=claimed)

@@ -50,7 +50,7 @@ def lookup(
     memory_gib: float | None = None,
     sm_count: int | None = None,
 ) -> Gpu:
-    """Look up a GPU in the built-in catalogue. This needs no GPU, driver or network.
+    """Look up a GPU in the built-in catalog. This needs no GPU, driver or network.
 
     A name that covers several products, such as "H100", gives a family. A family has the figures
     that its products agree on, and lists the products in `candidates`.
@@ -60,7 +60,7 @@ def lookup(
             "sm_90", a compute capability such as (9, 0), or the result of
             `torch.cuda.get_device_properties`.
         memory_gib: The memory size, as sold or as the driver reports it. It chooses among the
-            products of a family, and fills in the size if the catalogue lacks it.
+            products of a family, and fills in the size if the catalog lacks it.
         sm_count: The number of SMs, which is used in the same way.
 
     Raises:

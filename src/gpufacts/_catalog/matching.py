@@ -72,7 +72,7 @@ def of_memory_size(gpus: Sequence[Gpu], memory_gib: float) -> list[Gpu]:
 
 def of_stated_size(gpus: Sequence[Gpu], size_gb: int) -> list[Gpu]:
     """Return the GPUs that a name such as "B200 192GB" may mean, where no row has that size."""
-    # A data-centre GPU is advertised with several sizes, as the B200 is with 180 and 192 GB.
+    # A data-center GPU is advertised with several sizes, as the B200 is with 180 and 192 GB.
     # Any other card with another size is another product, unless its row gives no size.
     fitting = [
         gpu

@@ -39,7 +39,7 @@ def pci_entry(id: PciId) -> PciEntry:
         return _entry(id, row, *_driver_names(id))
     raise UnknownGpuError(
         f"PCI ID {id} is not in the table of known devices. If the device is new, upgrade "
-        "gpufacts or add the GPU to your own catalogue file."
+        "gpufacts or add the GPU to your own catalog file."
     )
 
 

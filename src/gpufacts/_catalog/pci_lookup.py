@@ -22,7 +22,7 @@ _VGPU = re.compile(r"(.+?)(?:[-_ ](\d))?[-_ ](\d{1,3})(a|b|b4|c|cme|q)?", re.IGN
 _FROM_TABLE = Evidence("published", "the PCI ID Project's list and NVIDIA's list of driver names")
 # A profile's name can state a little more memory than its board is sold with.
 _MOST_VGPU_SHARE = 1.1
-_NO_ROW = "This product is not in the catalogue, so only its architecture is known."
+_NO_ROW = "This product is not in the catalog, so only its architecture is known."
 # As in "NVIDIA Corporation GA102 [GeForce RTX 3090] (rev a1)".
 _DESCRIPTION = re.compile(r"\b(([A-Z]{1,2}\d{2,3}B?)(?:GLM|GL|M)?) \[([^\]]+)\]", re.IGNORECASE)
 

@@ -1,4 +1,4 @@
-"""The products of the catalogue, with any rows that the user has added."""
+"""The products of the catalog, with any rows that the user has added."""
 
 import os
 import re
@@ -104,7 +104,7 @@ class Product:
         if chip:
             figures["chip"] = chip
         shipped = Evidence("published", cite(row["sources"]))
-        own_file = Evidence("published", f"your catalogue file, {_own_catalog_path()}")
+        own_file = Evidence("published", f"your catalog file, {_own_catalog_path()}")
         evidence = {name: own_file if name in self.own_columns else shipped for name in figures}
         for name in set(listed(row["upper_limits"])) - self.own_columns:
             evidence[name] = Evidence("published", shipped.detail, upper_limit=_LAPTOP_LIMIT)
@@ -144,7 +144,7 @@ def products() -> tuple[Product, ...]:
         matches = matches or [product for product in near if product.is_covered_by(words)]
         if not matches and "compute_capability" not in own_row:
             raise InputError(
-                f"In your catalogue file {_own_catalog_path()}, no product is called "
+                f"In your catalog file {_own_catalog_path()}, no product is called "
                 f"{own_row['name']!r}. Correct the name or, if this is a new product, add its "
                 "compute_capability."
             )
@@ -194,7 +194,7 @@ def _own_rows() -> list[dict[str, str]]:
             if not words_of(row.get("name", "")):
                 raise ValueError("it needs a name")
         except ValueError as error:
-            raise InputError(f"In your catalogue file {path}, GPU {position}: {error}.") from error
+            raise InputError(f"In your catalog file {path}, GPU {position}: {error}.") from error
         rows.append(row)
     return rows
 
@@ -212,18 +212,18 @@ def _read_entries(path: str) -> list[dict[str, Any]]:
     for number, line in enumerate(text.split("\n"), 1):
         if line.count(".") > _MAX_DOTS_IN_A_LINE:
             raise InputError(
-                f"Line {number} of your catalogue file {path} has more than {_MAX_DOTS_IN_A_LINE} "
+                f"Line {number} of your catalog file {path} has more than {_MAX_DOTS_IN_A_LINE} "
                 "'.' characters, which is the limit for one line. Split it over several lines."
             )
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"Your catalogue file {path} is not valid TOML: {error}.") from error
+        raise InputError(f"Your catalog file {path} is not valid TOML: {error}.") from error
     entries = document.pop("gpu", [])
     if document or not isinstance(entries, list) or not all(isinstance(e, dict) for e in entries):
-        raise InputError(f"In your catalogue file {path}, start each GPU with a line [[gpu]].")
+        raise InputError(f"In your catalog file {path}, start each GPU with a line [[gpu]].")
     if len(entries) > _MAX_GPUS:
-        raise InputError(f"Your catalogue file {path} is over the limit of {_MAX_GPUS:,} GPUs.")
+        raise InputError(f"Your catalog file {path} is over the limit of {_MAX_GPUS:,} GPUs.")
     return entries
 
 

@@ -58,7 +58,7 @@ class SearchResult(tuple[Gpu, ...], Result):
 class PciDevice(PciEntry, Result):
     """The device that a PCI ID stands for. Only a GPU has a chip and a compute capability."""
 
-    # The catalogue's name, where the ID belongs to one product.
+    # The catalog's name, where the ID belongs to one product.
     product: str | None = None
     # Its PCI address, if it was found on this machine's bus.
     address: str | None = None

@@ -1,4 +1,4 @@
-"""Filtering and sorting the catalogue."""
+"""Filtering and sorting the catalog."""
 
 import operator
 import re
@@ -54,7 +54,7 @@ def search(
     limit: int | None = None,
     columns: Iterable[str] | None = None,
 ) -> SearchResult:
-    """Filter and sort the GPUs in the catalogue.
+    """Filter and sort the GPUs in the catalog.
 
     Args:
         words: Words that must all match a product's name, chip, generation or memory type.

@@ -53,7 +53,7 @@ def named_mig_slice(parent: Gpu, profile: str) -> Gpu:
         if offered
         else "No MIG profiles are known for it."
     )
-    raise UnknownGpuError(f"{parent.name} has no MIG profile {profile} in the catalogue. {advice}")
+    raise UnknownGpuError(f"{parent.name} has no MIG profile {profile} in the catalog. {advice}")
 
 
 def mig_slice(parent: Gpu, profile: str) -> Gpu:

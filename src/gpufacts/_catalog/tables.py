@@ -1,4 +1,4 @@
-"""The catalogue's CSV files, and the columns of a product's row."""
+"""The catalog's CSV files, and the columns of a product's row."""
 
 import csv
 import os

@@ -19,7 +19,7 @@ class Evidence:
     detail: str
     # The driver's value, if gpufacts corrected it.
     reported_value: float | None = None
-    # The catalogue's value, if the device reported a different one and that was used.
+    # The catalog's value, if the device reported a different one and that was used.
     catalog_value: float | None = None
     # Why the real figure may be lower, if this one is only an upper bound.
     upper_limit: str | None = None

@@ -64,7 +64,7 @@ _FORMULAS = {
     "l1_gtxns": "L1 bandwidth / 32 bytes",
     "dram_gtxns": "memory bandwidth / 32 bytes",
 }
-# These fields come from matching a name or a PCI ID with the catalogue.
+# These fields come from matching a name or a PCI ID with the catalog.
 _MATCHED = ("name", "product", "mig_profile", "vgpu_profile", "parent", "candidates")
 # If a key here is only an upper bound, so are the figures that are derived from it.
 _DERIVED_FROM = {
@@ -95,11 +95,11 @@ class Gpu:
 
     # The driver's name for a device; otherwise the product's, or the name that was asked for.
     name: str
-    # The catalogue's name, where exactly one product fits.
+    # The catalog's name, where exactly one product fits.
     product: str | None = None
     # The market segment. An embedded GPU, such as a Jetson's, shares the system's memory.
     segment: Segment | None = None
-    # How a data-centre GPU is mounted: SXM5, PCIe and so on.
+    # How a data-center GPU is mounted: SXM5, PCIe and so on.
     form_factor: str | None = None
     # The die, such as GH100.
     chip: str | None = None
@@ -121,7 +121,7 @@ class Gpu:
     sm_clock_mhz: float | None = None
     # The clock that the tensor core peaks use, where NVIDIA rates those below the boost clock.
     tensor_clock_mhz: float | None = None
-    # The memory size: as sold for a catalogue product, and as the driver reports it for a device.
+    # The memory size: as sold for a catalog product, and as the driver reports it for a device.
     memory_gib: float | None = None
     # HBM3, GDDR6X and so on.
     memory_type: str | None = None
@@ -209,7 +209,7 @@ class Gpu:
 
     # The products of a family; empty where the GPU is one product.
     candidates: tuple["Gpu", ...] = field(default=(), hash=False)
-    # Notes on what the catalogue's figures assume.
+    # Notes on what the catalog's figures assume.
     notes: tuple[str, ...] = field(default=(), compare=False)
     # The source of each figure, by field. Use `explain` to read it.
     evidence: Mapping[str, Evidence] = field(default_factory=empty_map, compare=False)

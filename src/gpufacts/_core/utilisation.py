@@ -14,7 +14,7 @@ from gpufacts._core.peaks import Peak, as_number, precision_name
 if TYPE_CHECKING:
     from gpufacts._core.gpu import Gpu
 
-# From Volta on, a data-centre GPU's rated clock is also its highest.
+# From Volta on, a data-center GPU's rated clock is also its highest.
 _FIRST_WITHOUT_HEADROOM = (7, 0)
 _TIMER_ERROR = 1.02
 # Other GPUs boost past their rating: an RTX 2080 Ti by a third, and a card rated for low power

@@ -16,7 +16,7 @@ from gpufacts._measure.limits import best_pcie_link, is_integrated
 class Judgement(NamedTuple):
     verdict: MeasurementVerdict | None
     reason: str | None = None
-    # Whether the GPU can do better than the figure, which is then only a limit.
+    # Whether the GPU can do better than the figure, which is then only a bound.
     is_limit: bool = False
 
 

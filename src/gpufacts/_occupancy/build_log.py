@@ -108,7 +108,7 @@ def log_occupancy(
                 if key not in results:
                     results[key] = occupancy_of(entry, device)
             except (UnknownFigureError, UnknownGpuError) as error:
-                # A build for every architecture must not fail on the one that is not modelled.
+                # A build for every architecture must not fail on the one that is not modeled.
                 notes.append(f"Left out {entry.target or chosen}. {error}")
                 continue
             name = names.get(entry.name, entry.name)

@@ -72,9 +72,9 @@ class Launch:
     # FLOPs by precision. "bf16" runs on the unit that `Gpu.peak("bf16")` stands for: tensor cores
     # below FP32. "tensor_fp64" or "ordinary_fp16" names the unit.
     flops: Mapping[str, float] = field(default_factory=empty_map)
-    # A lower limit where tensor work went uncounted; an upper limit where some may not be work.
+    # A lower bound where tensor work went uncounted; an upper bound where some may not be work.
     flops_accuracy: Accuracy = "exact"
-    # Why the work is missing or only a limit, as a clause: "its weights are not recorded".
+    # Why the work is missing or only a bound, as a clause: "its weights are not recorded".
     uncounted_reason: str | None = None
     # Whether `flops` is empty because the kernel has too little arithmetic for that to bound it.
     has_negligible_flops: bool = False
@@ -88,7 +88,7 @@ class Launch:
     bytes: Mapping[str, float] = field(default_factory=empty_map)
     # Whether `bytes` is exact, as `bytes_source` defines it, or a limit.
     bytes_accuracy: Accuracy = "exact"
-    # Where `bytes` is a lower limit: the true count is at most this many times as large.
+    # Where `bytes` is a lower bound: the true count is at most this many times as large.
     bytes_spread: float | None = None
     # Whether L1's bytes alone are a lower bound, since bulk copies (TMA) may have gone uncounted.
     l1_lacks_bulk_copies: bool = False

@@ -94,7 +94,7 @@ def local_problems(named: Iterable[NamedGpu]) -> list[str]:
 
 
 def find_gpus(gpu: GpuSpecs = None) -> tuple[Gpu, ...]:
-    """Return every GPU that an argument names, from the catalogue, a saved machine or this one.
+    """Return every GPU that an argument names, from the catalog, a saved machine or this one.
 
     Args:
         gpu: Anything that `find_gpu` takes, a folder of snapshots, or a list of these. None means
@@ -116,7 +116,7 @@ def find_gpus(gpu: GpuSpecs = None) -> tuple[Gpu, ...]:
 def find_gpu(gpu: GpuSpec = None) -> Gpu:
     """Return the one GPU that an argument names. Of several identical GPUs, return the first.
 
-    Unlike `lookup`, which reads only the catalogue, this also takes a local device or a saved
+    Unlike `lookup`, which reads only the catalog, this also takes a local device or a saved
     machine.
 
     Args:

@@ -71,7 +71,7 @@ def list_pci(*ids: str | int, everything: bool = False) -> PciListing:
 
 
 def _device_with_id(id: PciId) -> PciDevice:
-    """Identify an ID. Raises if neither the table nor the user's own catalogue file has it."""
+    """Identify an ID. Raises if neither the table nor the user's own catalog file has it."""
     try:
         gpu = lookup(id.with_subsystem)
     except UnknownGpuError:

@@ -64,7 +64,7 @@ def _units_to_list(used: set[str], uses_tensor_cores: bool, gpu: Gpu | None) -> 
 
 
 def _unit_order(unit: str) -> tuple[bool, int, str]:
-    """The ordinary cores come before the tensor cores, and the usual units before the rest."""
+    """The CUDA cores come before the tensor cores, and the usual units before the rest."""
     place = _USUAL_UNITS.index(unit) if unit in _USUAL_UNITS else len(_USUAL_UNITS)
     return unit.startswith("tensor_"), place, unit
 

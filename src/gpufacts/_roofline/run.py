@@ -88,7 +88,7 @@ class JudgedRun:
         return None if verdict.gap and stake and stake.accuracy == "upper_limit" else stake
 
     def _priority(self, at: int) -> tuple[bool, float, float]:
-        """The most time at stake comes first; rows with no such figure follow, longest first."""
+        """The greatest saving comes first; rows with no such figure follow, longest first."""
         is_projection = self.finder.is_projection
         stake = self._verdicts[at].least_time_s if is_projection else self._time_at_stake(at)
         return (

@@ -211,7 +211,7 @@ def _by_counts(counts: Launch, finder: RoofFinder, mode: RooflineMode) -> tuple[
     if has_open_flops and tightest_at_most == "dram":
         # Attention over unknown lengths has no known intensity, so DRAM is no target for it.
         return RoofVerdict(bound=None, tightest=None, least_time_s=None, gap=gap), math.inf
-    # An upper limit says something only if it is below the real time. A loose one
+    # An upper bound says something only if it is below the real time. A loose one
     # must not look like a share near the roof.
     most_s = duration_s * (NEAR_THE_ROOF if counts.has_loose_bounds else 1)
     if gap == "inexact_counts" and longest_s <= duration_s:

@@ -15,7 +15,7 @@ _STRAY_SHARE = 1e-4
 # A cache is taken to be at least this many times as fast as DRAM. Nsight Compute's L2 peaks for
 # the RTX A4500, A100 and H100 are 2.3, 2.5 and 3.9 times theirs, and the slowest L1 is 4.1 times.
 _LEAST_CACHE_SPEED = {"l1": 4, "l2": 2}
-# Where a roof is only an upper limit, the real one is taken to be at most this many times lower.
+# Where a roof is only an upper bound, the real one is taken to be at most this many times lower.
 _MOST_HELD_BACK = 2
 # Half of the requests to a split L2 can cross to its other half, and count twice.
 _MOST_L2_OVERCOUNT = 1.5

@@ -81,7 +81,7 @@ class Trace(Result):
     uncounted: tuple[UncountedTime, ...]
     # Ranked by the time that reaching the roof would save, and then by time.
     operators: tuple[TraceOperator, ...]
-    # Most time at stake first.
+    # The greatest possible saving first.
     advice: tuple[TraceAdvice, ...]
     # One for each process and GPU that ran kernels.
     ranks: tuple[TraceRank, ...]

@@ -57,7 +57,7 @@ def command(
     outputs: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Filter and sort the GPUs in the catalogue.
+    """Filter and sort the GPUs in the catalog.
 
     A word matches a name, chip, generation or memory type. A condition compares cc, sms, clock
     (MHz), memory (GiB), bandwidth (GB/s), power (W), nvlink (GB/s), or a dense peak in TFLOP/s:
@@ -88,7 +88,7 @@ def command(
         columns=columns,
     )
     if outputs and not result:
-        raise InputError("No GPU in the catalogue matches, so there is nothing to write.")
+        raise InputError("No GPU in the catalog matches, so there is nothing to write.")
     # With -o, the file takes the place of a table that may have hundreds of rows.
     text = (lambda: None) if outputs else None
     show_result(result, as_json=as_json, as_csv=as_csv and not as_json, outputs=outputs, text=text)

@@ -94,5 +94,5 @@ def _row_text(row: Sequence[float]) -> str:
 
 
 def _quoted(text: str) -> str:
-    """A string literal, whatever the text: names can come from the user's catalogue file."""
+    """A string literal, whatever the text: names can come from the user's catalog file."""
     return json.dumps(text) if text.isascii() else ascii(text)

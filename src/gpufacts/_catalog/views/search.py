@@ -53,7 +53,7 @@ def marked(text: str, gpu: Gpu, field: str) -> str:
 
 def search_table(result: SearchResult) -> str:
     if not result:
-        return "No GPU in the catalogue matches."
+        return "No GPU in the catalog matches."
     table = Table([Column("Name", short_name, wraps=True), *map(_column, result.columns)], result)
     cells = (column.text_of(gpu) for column in table.columns[1:] for gpu in result)
     if any(cell.startswith(AT_MOST) for cell in cells):

@@ -197,7 +197,7 @@ def _gpu_key(gpu: Gpu) -> object:
 
 
 def _capacities(gpu: Gpu) -> Mapping[str, float | None]:
-    """A figure that is only an upper limit, as a vGPU's bandwidth is, cannot be added up."""
+    """A figure that is only an upper bound, as a vGPU's bandwidth is, cannot be added up."""
     limits = gpu.upper_limits
     memory = {key: getattr(gpu, key) for key in _MEMORY_FIGURES if key not in limits}
     peaks = {name: _peak(gpu, name) for name in TOTALLED_PRECISIONS}

@@ -1,4 +1,4 @@
-// Multiply-add rate of the ordinary cores, and warp issue rate. Each thread iterates x * x - 1.9
+// Multiply-add rate of the CUDA cores, and warp issue rate. Each thread iterates x * x - 1.9
 // on CHAINS random values. That map is bounded and chaotic, so the data stays random and a wrong
 // step shows in the result. It also reads one register, which FP16 needs to reach its full rate.
 // An iteration is UNROLL instructions.

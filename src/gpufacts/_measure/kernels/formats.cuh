@@ -94,7 +94,7 @@ __device__ inline Bits loaded(const Job& job, u32 i) {
   return ((const volatile Bits*)job.in)[i % OPERANDS];
 }
 
-// One element of a matrix product, worked out on the ordinary cores.
+// One element of a matmul, worked out on the CUDA cores.
 struct Dot {
   Sum value = 0, magnitude = 0;
 

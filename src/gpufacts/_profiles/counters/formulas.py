@@ -195,7 +195,7 @@ def _flops(
     flops = {key: figure(columns, key) for key in ("fp64", "fp32")} | tensor.flops
     flops["ordinary_fp16"], accuracy = _fp16_flops(table, flops, capability)
     for index in tensor.uncounted + tensor.partly_counted:
-        # A lower limit cannot include work that is in doubt.
+        # A lower bound cannot include work that is in doubt.
         if accuracy[index] == "upper_limit" and (fp16 := flops["ordinary_fp16"]):
             fp16[index] = 0.0
         accuracy[index] = "lower_limit"

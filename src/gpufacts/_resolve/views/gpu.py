@@ -48,7 +48,7 @@ def gpu_text(gpu: Gpu, *, everything: bool = False, explain: bool = False) -> st
 
 
 def remarks(gpu: Gpu) -> Iterator[str]:
-    """Upper bounds, notes, corrections, and where the device and the catalogue disagree."""
+    """Upper bounds, notes, corrections, and where the device and the catalog disagree."""
     for why in dict.fromkeys(gpu.upper_limits.values()):
         yield paragraph(f"{AT_MOST} marks an upper bound: {why}.", rest="   ")
     for note in gpu.notes:
@@ -62,7 +62,7 @@ def remarks(gpu: Gpu) -> Iterator[str]:
             yield paragraph(text, first="Corrected: ")
         if evidence and evidence.catalog_value is not None:
             listed = value_text(evidence.catalog_value, fact.unit)
-            text = f"{fact.label} is {shown} on this device, and {listed} in the catalogue."
+            text = f"{fact.label} is {shown} on this device, and {listed} in the catalog."
             yield paragraph(text, first="Differs: ")
 
 

@@ -46,7 +46,7 @@ FACTS = (
     Fact("generation", "Generation", _CHIP),
     Fact("compute_capability", "Compute capability", _CHIP),
     Fact("segment", "Segment", _CHIP),
-    Fact("product", "Catalogue name", _CHIP, default_view=False),
+    Fact("product", "Catalog name", _CHIP, default_view=False),
     Fact("form_factor", "Form factor", _CHIP, default_view=False),
     Fact("gpu_count", "GPUs (figures are for one)", _CHIP),
     Fact("mig_profile", "MIG profile", _CHIP),

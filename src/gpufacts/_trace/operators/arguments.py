@@ -161,7 +161,7 @@ class Work(NamedTuple):
     # Each input read once, and each output written once.
     bytes: float
     flops: float = 0
-    # Why the counts are only upper limits, as a clause.
+    # Why the counts are only upper bounds, as a clause.
     upper_limit: str | None = None
     # The part of `bytes` that is not moved if two inputs that look alike are one, as in x * x.
     repeated_bytes: float = 0

@@ -131,7 +131,7 @@ class _Linker:
         self._formulas = {name: formula for name in names if (formula := formula_of(name))}
         self._wrappers: set[str] = set()
         self._streaming: set[str] = set()
-        # Matrix products, attention and convolutions that launch their own kernels.
+        # Matmuls, attention and convolutions that launch their own kernels.
         self._products: set[str] = set()
         for name, formula in self._formulas.items():
             if formula.is_wrapper:
