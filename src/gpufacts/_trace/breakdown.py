@@ -17,10 +17,9 @@ _BLOCKING_CALLS = ("StreamSynchronize", "DeviceSynchronize", "EventSynchronize",
 _MOST_WARM_UP = 0.05
 
 
-class Interval(NamedTuple):
-    start: float
-    end: float
-    part: StepPart
+# A start, an end and what the GPU did between them. There are two for each kernel.
+Interval = tuple[float, float, StepPart]
+_NEVER: Interval = (math.inf, math.inf, "copies")
 
 
 class Pause(NamedTuple):
@@ -51,15 +50,11 @@ class IdleTime:
     def __init__(self, timeline: Timeline, warm_up: WarmUp) -> None:
         self._activities, self._warm_up = timeline.activities, warm_up
         host = timeline.host
-        threads = _launching_threads(timeline)
         self.syncs = blocking_calls(timeline)
         self._sync_ends = [call.end for call in self.syncs]
-        self._loads = sorted(
-            (span.start, span.end)
-            for thread in threads
-            for span in host.ranges.get(thread, ())
-            if span.name.startswith(DATA_LOADER)
-        )
+        loaders = {name for name in host.names if name.startswith(DATA_LOADER)}
+        loads = (span for thread in timeline.launches for span in host.named(loaders, thread))
+        self._loads = sorted((span.start, span.end) for span in loads)
         self._load_ends = [end for _, end in self._loads]
         self.pauses: list[tuple[float, float, Hashable]] = []
         self.waits: list[Wait] = []
@@ -75,8 +70,9 @@ class IdleTime:
                     kernel = activity.name if activity.kind == "kernel" else None
                     yield from self._waiting(reached, activity.start, activity.launch, kernel)
                 else:
-                    yield Interval(reached, activity.start, "idle_other")
-            reached = max(reached, activity.end)
+                    yield reached, activity.start, "idle_other"
+            if (end := activity.start + activity.duration) > reached:
+                reached = end
         if launch and last > reached:
             yield from self._waiting(reached, last, launch, None)
 
@@ -90,10 +86,10 @@ class IdleTime:
         if sync and sync.start < start and sync.end <= end:
             # Without it the CPU would have been as far ahead as it waited, and no further.
             caught_up = min(start + sync.end - sync.start, end)
-            for piece in self._around_loading(start, caught_up, "idle_sync"):
-                yield piece
-                call = sync if piece.part == "idle_sync" else launch
-                self.waits.append(Wait(*piece, call, kernel, cause))
+            for first, last, part in self._around_loading(start, caught_up, "idle_sync"):
+                yield first, last, part
+                call = sync if part == "idle_sync" else launch
+                self.waits.append(Wait(first, last, part, call, kernel, cause))
             start = caught_up
         for piece in self._around_loading(start, end, "idle_cpu"):
             yield piece
@@ -103,23 +99,19 @@ class IdleTime:
         index = bisect_right(self._load_ends, start)
         while index < len(self._loads) and self._loads[index][0] < end:
             load_start, load_end = (min(max(time, start), end) for time in self._loads[index])
-            yield Interval(start, load_start, part)
-            yield Interval(load_start, load_end, "idle_data")
+            yield start, load_start, part
+            yield load_start, load_end, "idle_data"
             start, index = load_end, index + 1
-        yield Interval(start, end, part)
+        yield start, end, part
 
 
 def blocking_calls(timeline: Timeline) -> list[CudaCall]:
     """The calls in which the CPU waited for the GPU, in the order that they ended."""
-    calls, threads = timeline.host.calls.values(), _launching_threads(timeline)
+    # Background threads wait on events all the time, and hold up no launch.
+    calls, threads = timeline.host.calls.values(), timeline.launches
     blocking = set(filter(_is_blocking, {call.name for call in calls}))
     syncs = (call for call in calls if call.name in blocking and call.thread in threads)
     return sorted(syncs, key=lambda call: call.end)
-
-
-def _launching_threads(timeline: Timeline) -> set[Hashable]:
-    """Background threads wait on events all the time, and hold up no launch."""
-    return {activity.launch.thread for activity in timeline.activities if activity.launch}
 
 
 def _is_blocking(call: str) -> bool:
@@ -180,8 +172,8 @@ def step_times(timeline: Timeline, kind: StepKind | None = None) -> StepTimes:
     """Break each step down, and choose the typical ones. `kind` chooses among serving steps."""
     activities, found, warm_up = timeline.activities, find_steps(timeline), WarmUp(timeline)
     steps = found.steps
-    busy = list(_busy_intervals(activities))
-    start, end = activities[0].start, max(activity.end for activity in activities)
+    busy = _busy_intervals(activities)
+    start, end = activities[0].start, max(activities[-1].end, busy[-1][1] if busy else -math.inf)
     edges = [edge for step in steps for edge in (step.start, step.end)]
     idle = IdleTime(timeline, warm_up)
     intervals = [*busy, *idle.intervals(min([start, *edges]), max([end, *edges]))]
@@ -205,7 +197,7 @@ def step_times(timeline: Timeline, kind: StepKind | None = None) -> StepTimes:
         reported=tuple(step.record() for step in reported),
         spans=spans,
         launched=[step.work for step in reported] or [activities],
-        busy_s=sum(interval.end - interval.start for interval in busy),
+        busy_s=sum(last - first for first, last, _ in busy),
         breakdown=breakdown,
         unfinished=found.unfinished if reported else None,
         pauses=[
@@ -267,41 +259,46 @@ def _split_at(spans: Sequence[Span], waits: Sequence[Wait]) -> Iterator[Wait]:
             yield wait
 
 
-def _busy_intervals(activities: Sequence[Activity]) -> Iterator[Interval]:
-    """Intervals that do not overlap. Computation hides communication, and both hide copies."""
+def _busy_intervals(activities: Sequence[Activity]) -> list[Interval]:
+    """Sorted intervals with no overlap. Computation hides communication, and both hide copies."""
     layers: dict[str, list[Activity]] = {"compute": [], "communication": [], "copies": []}
     for activity in activities:
         layers.get(activity.category, layers["compute"]).append(activity)
     covered: list[Interval] = []
-    for layer in layers.values():
-        visible = list(_not_covered(layer, covered))
-        yield from visible
-        covered = sorted(covered + visible) if visible else covered
+    for layer in filter(None, layers.values()):
+        covered = sorted([*covered, *_not_covered(layer, covered)])
+    return covered
 
 
 def _not_covered(layer: Sequence[Activity], covered: Sequence[Interval]) -> Iterator[Interval]:
     """Both are in order of start. Where activities overlap, the earlier one keeps the time."""
-    reached, index = -math.inf, 0
+    reached, covers = -math.inf, iter(covered)
+    cover_start, cover_end, _ = next(covers, _NEVER)
     for activity in layer:
-        start, end = max(activity.start, reached), activity.end
+        start = activity.start
+        end = start + activity.duration
+        if start < reached:
+            start = reached
         while start < end:
-            while index < len(covered) and covered[index].end <= start:
-                index += 1
-            is_interrupted = index < len(covered) and covered[index].start < end
-            stop = covered[index].start if is_interrupted else end
-            if stop > start:
-                yield Interval(start, stop, activity.category)
-            start = covered[index].end if is_interrupted else end
-        reached = max(reached, end)
+            while cover_end <= start:
+                cover_start, cover_end, _ = next(covers, _NEVER)
+            if cover_start > start:
+                yield start, end if end < cover_start else cover_start, activity.category
+            start = cover_end
+        if end > reached:
+            reached = end
 
 
 def _sum_between(
     edges: Sequence[float], intervals: Sequence[Interval]
 ) -> list[dict[StepPart, float]]:
-    sums = [dict.fromkeys(STEP_PARTS, 0.0) for _ in edges[1:]]
+    """Sum each part between each edge and the next."""
+    padded = [-math.inf, *edges, math.inf]
+    sums = [dict.fromkeys(STEP_PARTS, 0.0) for _ in padded[1:]]
     for start, end, part in intervals:
-        index = max(bisect_right(edges, start) - 1, 0)
-        while index < len(sums) and edges[index] < end:
-            sums[index][part] += min(end, edges[index + 1]) - max(start, edges[index])
-            index += 1
-    return sums
+        index = bisect_right(edges, start)
+        while (edge := padded[index + 1]) < end:
+            sums[index][part] += edge - start
+            start, index = edge, index + 1
+        sums[index][part] += end - start
+    return sums[1:-1]

@@ -59,8 +59,8 @@ def _events(timeline: Timeline) -> list[WarmUpEvent]:
     if compiling := set(filter(_COMPILING.search, host.names)):
         events += (
             WarmUpEvent(span.start, span.end, "compilation")
-            for span in host.all_ranges()
-            if span.name in compiling and span.end - span.start >= _SHORTEST_COMPILATION_S
+            for span in host.all_named(compiling)
+            if span.end - span.start >= _SHORTEST_COMPILATION_S
         )
     causes = {name: _cause_of_call(name) for name in {call.name for call in host.calls.values()}}
     for call in host.calls.values():

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from math import prod
-from typing import Annotated, Literal, NamedTuple
+from operator import attrgetter
+from typing import Annotated, Literal, NamedTuple, cast
 
 import msgspec
 
@@ -55,7 +56,7 @@ class ModelParameters:
     def __init__(self, host: HostEvents) -> None:
         # How many gradients of each shape there were, over all backward passes.
         gradients: Counter[Shape] = Counter()
-        recorded = (span.arguments for span in host.all_ranges() if span.name == _GRADIENT)
+        recorded = (span.arguments for span in host.all_named([_GRADIENT]))
         with suppress(msgspec.DecodeError, IndexError):
             gradients.update(
                 msgspec.json.decode(raw, type=_Shapes).shapes[0] for raw in recorded if raw
@@ -106,7 +107,7 @@ class _CompiledKernel(msgspec.Struct, frozen=True, gc=False):
     kernel_num_gb: Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None = None
 
 
-class _CallKey(NamedTuple):
+class _CallKey(msgspec.Struct, frozen=True, gc=False):
     """All that a call's count depends on."""
 
     name: str
@@ -115,9 +116,7 @@ class _CallKey(NamedTuple):
     inner: tuple[tuple[str, tuple[bytes, ...]], ...]
     kernels: tuple[str, ...]
     blocks: int
-    # Whether it is in a range of _KNOWN_OPERANDS.
-    has_known_operands: bool
-    # Whether it is in a backward function that expands a tensor, as that of a mean does.
+    # Whether it has no strides and is in a backward function that expands a tensor, as mean's does.
     may_read_expanded: bool
     batch: BatchLengths | None
     compiled: _CompiledKernel | None
@@ -125,6 +124,9 @@ class _CallKey(NamedTuple):
 
 _decode_recorded = msgspec.json.Decoder(_RecordedArguments).decode
 _decode_compiled = msgspec.json.Decoder(_CompiledKernel, strict=False).decode
+_name, _blocks = attrgetter("name"), attrgetter("blocks")
+# The position of the strides among the four lists.
+_STRIDES = 2
 _SHAPES = list[list[int | list[int]]]
 # In PyTorch's own code for these, only Adam's addcmul is passed one tensor twice: the gradient.
 _KNOWN_OPERANDS = ("Optimizer.step#Adam", "Optimizer.step#SGD", "torch::autograd::AccumulateGrad")
@@ -150,18 +152,15 @@ class WorkCounter:
         self._batch = EnclosingRange(lambda span: span.name in batches) if batches else None
         self._counts: dict[_CallKey, Count] = {}
         self._inner: dict[HostRange, list[HostRange]] = defaultdict(list)
-        expanding: set[HostRange] = set()
         reads_inner = {name for name, formula in formulas.items() if formula.reads_inner}
-        for span in host.all_ranges():
-            if not (parent := span.parent):
-                continue
-            if span.name in INNER_PARAMETERS and parent.name in reads_inner:
-                self._inner[parent].append(span)
-            elif span.name == "aten::expand" and "Backward" in parent.name:
-                expanding.add(parent)
-        self._expanding = EnclosingRange(expanding.__contains__) if expanding else None
+        for span in host.all_named(INNER_PARAMETERS):
+            if span.parent and span.parent.name in reads_inner:
+                self._inner[span.parent].append(span)
+        parents = (span.parent for span in host.all_named(["aten::expand"]))
+        expanding = {parent for parent in parents if parent and "Backward" in parent.name}
+        self._expanding = EnclosingRange(expanding.__contains__)
         known = {name for name in host.names if name.startswith(_KNOWN_OPERANDS)}
-        self._known = EnclosingRange(lambda span: span.name in known) if known else None
+        self._known = EnclosingRange(lambda span: span.name in known)
 
     @cached_property
     def _parameters(self) -> ModelParameters:
@@ -169,23 +168,24 @@ class WorkCounter:
 
     def count(self, operator: HostRange, kernels: Sequence[Activity]) -> Count:
         formula = self._formulas[operator.name]
-        reads_parent = formula.reads_parent
-        known = self._known if formula.category == "memory_bound" else None
+        inner = self._inner.get(operator)
+        lists = _lists(operator.parent if formula.reads_parent and operator.parent else operator)
         step = self._batch and formula.category == "attention" and self._batch.of(operator)
+        has_strides = lists[_STRIDES] != b"[]"
         call = _CallKey(
             name=operator.name,
-            lists=_lists(operator.parent if reads_parent and operator.parent else operator),
-            inner=tuple((span.name, _lists(span)) for span in self._inner.get(operator, ())),
-            kernels=tuple(kernel.name for kernel in kernels),
-            blocks=sum(kernel.blocks or 0 for kernel in kernels),
-            has_known_operands=bool(known and known.of(operator)),
-            may_read_expanded=bool(self._expanding and self._expanding.of(operator)),
+            lists=lists,
+            inner=tuple([(span.name, _lists(span)) for span in inner]) if inner else (),
+            kernels=tuple(map(_name, kernels)),
+            blocks=sum(map(_blocks, kernels)),
+            may_read_expanded=not has_strides and bool(self._expanding.of(operator)),
             batch=batch_lengths(step.name) if step else None,
             compiled=_compiled_kernel(operator) if formula.is_compiled else None,
         )
-        if call not in self._counts:
-            self._counts[call] = self._count(call)
-        return self._counts[call]
+        count = self._counts.get(call) or self._counts.setdefault(call, self._count(call))
+        if count.work and count.work.repeated_bytes and self._known.of(operator):
+            return _with_known_operands(count, squares="addcmul" in operator.name)
+        return count
 
     def _count(self, call: _CallKey) -> Count:
         formula = self._formulas[call.name]
@@ -221,13 +221,10 @@ class WorkCounter:
             # The call is of another overload, or has another version's schema.
             return Count(uncounted=_UNEXPECTED)
 
-        if call.has_known_operands:
-            squares = "addcmul" in call.name
-            work = work.with_one_tensor_twice() if squares else work._replace(repeated_bytes=0)
         limit = work.upper_limit
         if formula.category == "convolutions" and events.saves_multiplications(call.kernels):
             limit = _FEWER_FLOPS
-        elif call.may_read_expanded and not (arguments.strides or work.flops):
+        elif call.may_read_expanded and not work.flops:
             limit = _EXPANDED
         if limit != work.upper_limit:
             work = work._replace(upper_limit=limit, least_bytes=0)
@@ -247,6 +244,13 @@ class WorkCounter:
         )
 
 
+@lru_cache(maxsize=1 << 12)
+def _with_known_operands(count: Count, *, squares: bool) -> Count:
+    work = cast(Work, count.work)
+    work = work.with_one_tensor_twice() if squares else work._replace(repeated_bytes=0)
+    return count._replace(work=work)
+
+
 def _compiled_kernel(operator: HostRange) -> _CompiledKernel:
     try:
         return _decode_compiled(operator.arguments or b"{}")
@@ -259,7 +263,12 @@ def _lists(operator: HostRange) -> tuple[bytes, ...]:
         recorded = _decode_recorded(operator.arguments or b"{}")
     except msgspec.ValidationError:
         recorded = _RecordedArguments()
-    return tuple(map(bytes, msgspec.structs.astuple(recorded)))
+    return (
+        bytes(recorded.types),
+        bytes(recorded.shapes),
+        bytes(recorded.strides),
+        bytes(recorded.values),
+    )
 
 
 def _arguments(

@@ -9,10 +9,11 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from operator import attrgetter
 from typing import NamedTuple
+
+import msgspec
 
 from gpufacts._trace.operators.borrowing import Lender
 from gpufacts._trace.operators.captures import Capture, could_launch
@@ -58,28 +59,25 @@ _DONE_BY_COPY_ENGINES = ("aten::copy_", "aten::zero_", "aten::fill_")
 _duration = attrgetter("duration")
 
 
-@dataclass(slots=True)
-class OperatorCall:
+class OperatorCall(msgspec.Struct, gc=False):
     """One call of an operator, or one kernel that has none."""
 
     name: str
     # Its kernels; or, if it launched none, its copies within the GPU and its memsets.
-    activities: list[Activity] = field(default_factory=list)
+    activities: list[Activity] = []
     category: WorkCategory = "other_kernels"
-    count: Count = field(default_factory=Count)
+    count: Count = Count()
     # Whether the user stated its work, with `gpufacts.annotate`.
     declared: DeclaredWork | None = None
     # The `OperatorTotal` that it was added to, once it is.
     total: object = None
     place: Place = NOWHERE
+    # The sum of its activities' lengths.
+    duration: float = 0.0
 
     @property
     def shape(self) -> str | None:
         return self.count.work.shape if self.count.work else None
-
-    @property
-    def duration(self) -> float:
-        return sum(activity.duration for activity in self.activities)
 
 
 class LinkedCalls(NamedTuple):
@@ -159,15 +157,16 @@ class _Linker:
                 self._collectives[id(launch)].append(activity)
                 continue
             if (replay := self.replays.get(id(launch))) is None:
-                if _leaves_the_gpu(activity):
+                if not is_kernel and _leaves_the_gpu(activity):
                     continue
                 owner = self._owner(self._host.around(launch)) if launch else None
                 is_replayed = launch is not None and launch.replays_graph
                 if owner and (owner.name in self._declared or not is_replayed):
-                    if owner not in owned:
-                        owned[owner] = OperatorCall(owner.name)
-                        calls.append(owned[owner])
-                    owned[owner].activities.append(activity)
+                    if call := owned.get(owner):
+                        call.activities.append(activity)
+                    else:
+                        call = owned[owner] = OperatorCall(owner.name, [activity])
+                        calls.append(call)
                 elif is_replayed:
                     self.replays[id(launch)] = [activity] if is_kernel else []
                 elif is_kernel:
@@ -180,8 +179,8 @@ class _Linker:
         calls = [call for call in calls if call.activities]
         for call in calls:
             # A custom operator may launch from several places.
-            longest = max(call.activities, key=_duration)
-            call.place = self._places.of(longest.launch)
+            own = call.activities
+            call.place = self._places.of((max(own, key=_duration) if own[1:] else own[0]).launch)
         return calls
 
     def captured(self, capture: Capture, replay: Replay) -> list[Loan] | None:
@@ -250,6 +249,7 @@ class _Linker:
             call.activities = kernels
         if not call.activities:
             return
+        call.duration = sum(map(_duration, call.activities))
         if formula:
             call.category = formula.category
             for kernel in kernels:
@@ -269,7 +269,13 @@ class _Linker:
 
 def _call_without_operator(kernel: Activity) -> OperatorCall:
     why = _NO_OPERATOR if kernel.launch else _NO_LAUNCH
-    return OperatorCall(kernel.name, [kernel], kernel.category, Count(uncounted=why))
+    return _bare_call(kernel, Count(uncounted=why), NOWHERE)
+
+
+def _bare_call(kernel: Activity, count: Count, place: Place) -> OperatorCall:
+    return OperatorCall(
+        kernel.name, [kernel], kernel.category, count, place=place, duration=kernel.duration
+    )
 
 
 def _start(call: OperatorCall) -> float:
@@ -324,10 +330,7 @@ def _borrowed_calls(
     for kernels in runs:
         around = places.of(kernels[0].launch)
         if loans is None:
-            calls += [
-                OperatorCall(kernel.name, [kernel], kernel.category, unknown, place=around)
-                for kernel in kernels
-            ]
+            calls += [_bare_call(kernel, unknown, around) for kernel in kernels]
         for positions, (name, category, count, declared, categories), place in terms:
             if len(positions) == 1:
                 own = [kernels[positions[0]]]
@@ -336,7 +339,10 @@ def _borrowed_calls(
             if categories:
                 for kernel, its_category in zip(own, categories, strict=True):
                     kernel.category = its_category
-            calls.append(OperatorCall(name, own, category, count, declared, None, place or around))
+            seconds = sum(map(_duration, own))
+            calls.append(
+                OperatorCall(name, own, category, count, declared, None, place or around, seconds)
+            )
     return calls
 
 

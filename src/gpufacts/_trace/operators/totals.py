@@ -1,6 +1,7 @@
 """Operator calls summed by name and shape, over any number of ranks, as `Launch` records."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -11,7 +12,7 @@ from gpufacts._core.gpu import Gpu
 from gpufacts._profiles.launch import UNSPECIFIED, Launch, Profile, l2_bytes_to_hold, most_l2_bytes
 from gpufacts._roofline.kernel import RooflineKernel
 from gpufacts._trace.operators.arguments import Work
-from gpufacts._trace.operators.counting import Uncounted
+from gpufacts._trace.operators.counting import Count, Uncounted
 from gpufacts._trace.operators.linking import OperatorCall
 from gpufacts._trace.operators.reuse import reuse_distances
 from gpufacts._trace.reading.events import Timeline, WorkCategory
@@ -74,9 +75,8 @@ class OperatorTotal:
         self.kernel_seconds += other.kernel_seconds
         self.doubtful_bytes += other.doubtful_bytes
         self.lacks_lower_bound |= other.lacks_lower_bound
-        if (distance := other.reuse_distance) is not None:
-            ours = self.reuse_distance
-            self.reuse_distance = distance if ours is None else min(ours, distance)
+        if other.reuse_distance is not None:
+            self.add_reuse(other.reuse_distance)
         for location, seconds in other.locations.items():
             self.locations[location] = self.locations.get(location, 0.0) + seconds
         self.uncounted = self.uncounted or other.uncounted
@@ -85,6 +85,10 @@ class OperatorTotal:
         # Calls that differ in their accumulator alone share the faster one's roof.
         # Its key is the longer: tensor_fp16_acc16.
         self.unit = max(self.unit, other.unit, key=len)
+
+    def add_reuse(self, distance: float) -> None:
+        if self.reuse_distance is None or distance < self.reuse_distance:
+            self.reuse_distance = distance
 
     def launch(self, *, marks_steps: bool) -> Launch:
         """Describe its average call to the roofline, which hands this total back as `origin`."""
@@ -147,11 +151,16 @@ class OperatorTotals:
         if not timeline.is_nvidia:
             totals.no_roofs_reason, gpu = "the GPU is not NVIDIA's", None
         dram = _Dram(gpu)
-        distances = reuse_distances(calls)
-        for index, call in enumerate(calls):
-            row = _as_total(call, dram, gpu)
-            row.reuse_distance = distances.get(index)
-            call.total = totals._add(row)
+        # A model repeats a few calls, so each distinct one is described once.
+        alike: dict[object, list[OperatorCall]] = defaultdict(list)
+        for call in calls:
+            alike[call.name, call.category, dram.settled(call), call.declared].append(call)
+        for group in alike.values():
+            total = totals._add(_as_total(group, dram.settled(group[0]), gpu))
+            for call in group:
+                call.total = total
+        for index, distance in reuse_distances(calls).items():
+            cast(OperatorTotal, calls[index].total).add_reuse(distance)
         for row in totals.rows.values():
             if row.reuse_distance and dram.is_too_slow_for(row):
                 # Its speed shows that its calls share a weight, which the shapes could not.
@@ -210,7 +219,17 @@ class _Dram:
         """
         return seconds > 0 and moved - 2 * self._l2_bytes > self._bytes_per_s * seconds
 
-    def narrowed(self, work: Work, seconds: float) -> Work:
+    def settled(self, call: OperatorCall) -> Count:
+        """Narrow a call's count by what it had no time to move."""
+        work, unit, uncounted = call.count
+        if work and work.in_place_bytes and work.least_bytes:
+            work = self._narrowed(work, call.duration)
+            uncounted = uncounted if work.upper_limit else None
+        if work and work.repeated_bytes and self.rules_out(work.bytes, call.duration):
+            work = work.with_one_tensor_twice()
+        return call.count if work is call.count.work else Count(work, unit, uncounted)
+
+    def _narrowed(self, work: Work, seconds: float) -> Work:
         """Leave out each buffer that the call had no time to both read and write."""
         least = work.least_bytes
         more = sum(
@@ -226,23 +245,21 @@ class _Dram:
         return row.bytes > self._bytes_per_s * row.seconds
 
 
-def _as_total(call: OperatorCall, dram: _Dram, gpu: Gpu | None) -> OperatorTotal:
-    work, unit, uncounted = call.count
-    if work and work.in_place_bytes and work.least_bytes:
-        work = dram.narrowed(work, call.duration)
-        uncounted = uncounted if work.upper_limit else None
-    row = OperatorTotal(name=call.name, category=call.category, uncounted=uncounted, calls=1)
+def _as_total(calls: Sequence[OperatorCall], count: Count, gpu: Gpu | None) -> OperatorTotal:
+    """Sum calls that each have this count."""
+    call, (work, unit, uncounted) = calls[0], count
+    row = OperatorTotal(name=call.name, category=call.category, uncounted=uncounted)
     if uncounted and uncounted.cause == "upper_limit":
         row.lacks_lower_bound = not (work and work.least_bytes)
-    for activity in call.activities:
-        row.seconds += activity.duration
-        if activity.kind == "kernel":
-            row.kernel_seconds += activity.duration
-    if call.place.location:
-        row.locations[call.place.location] = row.seconds
+    for each in calls:
+        location = each.place.location
+        for activity in each.activities:
+            row.seconds += (seconds := activity.duration)
+            if activity.kind == "kernel":
+                row.kernel_seconds += seconds
+            if location:
+                row.locations[location] = row.locations.get(location, 0.0) + seconds
     if work:
-        if work.repeated_bytes and dram.rules_out(work.bytes, row.seconds):
-            work = work.with_one_tensor_twice()
         row.shape, row.precision, row.bytes = work.shape, work.precision, work.bytes
         row.mostly_reads = work.mostly_reads
         if work.repeated_bytes:
@@ -261,6 +278,9 @@ def _as_total(call: OperatorCall, dram: _Dram, gpu: Gpu | None) -> OperatorTotal
         row.shape = ", ".join(f"{count:.3g} {name}" for name, count in counts.items() if count)
         if declared.bytes is None:
             row.uncounted = _UNDECLARED
+    row.calls = len(calls)
+    row.flops, row.bytes = (one and one * row.calls for one in (row.flops, row.bytes))
+    row.doubtful_bytes *= row.calls
     return row
 
 

@@ -23,11 +23,8 @@ class Autograd:
         self._timeline, self._ranges = timeline, timeline.host.ranges
         self.node_names = names = backward_nodes(timeline.host.names)
         # By thread, in order.
-        self.nodes = {
-            thread: nodes
-            for thread, spans in self._ranges.items()
-            if names and (nodes := [span for span in spans if span.name in names])
-        }
+        named = ((thread, timeline.host.named(names, thread)) for thread in self._ranges)
+        self.nodes = {thread: nodes for thread, nodes in named if nodes}
         self._starts = {thread: list(map(_start, nodes)) for thread, nodes in self.nodes.items()}
         self._enclosing = EnclosingRange(lambda span: span.name in names)
         # When each node's forward operator began, if that is in the trace.
@@ -50,7 +47,7 @@ class Autograd:
         spans = self.nodes.get(thread, [])
         if thread in self.workers:
             spans = sorted([*spans, *self._outermost(self.workers[thread])], key=_start)
-        starts = list(map(_start, self._ranges.get(thread, ()))) if spans else []
+        starts = self._timeline.host.starts.get(thread, [])
         passes: list[tuple[float, float]] = []
         # The next range on the thread itself shows that backward() has returned.
         first = last = resumed = -math.inf
@@ -99,10 +96,7 @@ class Autograd:
     def _workers(self) -> Iterator[tuple[Hashable, Hashable]]:
         if not self.nodes:
             return
-        launches: dict[Hashable, list[float]] = defaultdict(list)
-        for activity in self._timeline.activities:
-            if activity.launch:
-                launches[activity.launch.thread].append(activity.launch.start)
+        launches = self._timeline.launches
         # PyTorch has one autograd thread for each GPU.
         workers = [thread for thread in launches if self._is_worker(thread)]
         if len(workers) != 1:
@@ -113,12 +107,8 @@ class Autograd:
         callers = callers or [thread for thread in launches if thread != worker]
         if len(callers) != 1:
             return
-        times = sorted(launches[callers[0]])
         # A thread that launches kernels meanwhile is not the one that waits.
-        if not any(
-            bisect_right(times, node.start) < bisect_left(times, node.end)
-            for node in self.nodes[worker]
-        ):
+        if not any(self.node_at(worker, time) for time in launches.get(callers[0], ())):
             yield callers[0], worker
 
     def _is_worker(self, thread: Hashable) -> bool:

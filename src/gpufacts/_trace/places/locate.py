@@ -165,8 +165,7 @@ class Places:
         frames, autograd, stacks = self._timeline.stacks.frames, self._autograd, self._stacks
         if not frames:
             return
-        threads = {each.launch.thread for each in self._timeline.activities if each.launch}
-        threads |= {forward.thread for forward in autograd.forward.values()}
+        threads = {*self._timeline.launches, *(each.thread for each in autograd.forward.values())}
         callers = {self._callers.get(thread, thread) for thread in threads}
         # A backward function needs the track of its forward operator.
         for caller in sorted(callers, key=lambda thread: len(autograd.nodes.get(thread, ()))):
@@ -187,8 +186,7 @@ class Places:
         threads, named = self._with_worker(caller), self._range_names
         spans = list(
             _merged(
-                [(s.start, s.end, s) for s in self._host.ranges.get(each, ()) if s.name in named]
-                for each in threads
+                [(s.start, s.end, s) for s in self._host.named(named, each)] for each in threads
             )
         )
         phases = sorted(self._phases(caller, [span for _, _, span in spans]), key=_outer_first)
@@ -236,7 +234,7 @@ def _range_names(timeline: Timeline, hidden: set[str]) -> dict[str, tuple[str, b
     found = set(host.names)
     if timeline.may_have_shapes:
         found = {name for name in found if name.startswith((OPTIMIZER, DATA_LOADER))}
-        found |= {span.name for span in host.all_ranges() if not span.is_operator}
+        found |= host.user_names()
     return {
         name: (work.name, False)
         if (work := declared_work(name))

@@ -66,15 +66,17 @@ class PlaceTotals:
         totals.module_counts, totals._modules_around = places.module_counts, places.modules_around
         # Hashing a place would take as long as its stack is deep, so these go by identity.
         found: dict[int, tuple[Place, PlaceSums]] = {}
-        for activity, place, is_reported, operator in _placed(timeline, calls, times, places):
+        for activities, place, is_reported, operator in _placed(timeline, calls, times, places):
             _, sums = found.get(id(place)) or found.setdefault(id(place), (place, PlaceSums()))
-            if activity.kind == "kernel":
-                sums.kernel_s += activity.duration
-            if activity.category == "communication":
-                sums.communication_s += activity.duration
-                sums.step_communication_s += activity.duration if is_reported else 0.0
-            elif is_reported:
-                sums.by_operator[operator] += activity.duration
+            for activity in activities:
+                seconds = activity.duration
+                if activity.kind == "kernel":
+                    sums.kernel_s += seconds
+                if activity.category == "communication":
+                    sums.communication_s += seconds
+                    sums.step_communication_s += seconds if is_reported else 0.0
+                elif is_reported:
+                    sums.by_operator[operator] += seconds
         for place, sums in found.values():
             totals.sums["module", place.modules].add(sums)
             totals.sums["function", place.functions].add(sums)
@@ -108,26 +110,27 @@ class PlaceTotals:
 
 def _placed(
     timeline: Timeline, calls: Sequence[OperatorCall], times: StepTimes, places: Places
-) -> Iterator[tuple[Activity, Place, bool, OperatorKey | None]]:
-    """Give each activity with its place, whether a reported step has it, and its operator."""
+) -> Iterator[tuple[list[Activity], Place, bool, OperatorKey | None]]:
+    """Give activities with their place, whether a reported step has them, and their operator."""
     keys: dict[object, OperatorKey | None] = {None: None}
-    in_calls = set()
+    has_stacks = bool(timeline.stacks.frames)
     for call in calls:
         if call.total not in keys:
             total = cast("OperatorTotal", call.total)
             keys[total] = total.name, total.detail
-        key, has_several = keys[call.total], len(call.activities) > 1
-        for activity in call.activities:
-            in_calls.add(id(activity))
-            launch = activity.launch
-            # A custom operator or an annotated range can launch from several places.
-            is_apart = has_several and launch and not launch.replays_graph
+        key, launch = keys[call.total], call.activities[0].launch
+        # A custom operator or an annotated range can launch from several places.
+        may_move = len(call.activities) > 1 and (has_stacks or not call.name.startswith("aten::"))
+        if launch and (not may_move or launch.replays_graph):
+            yield call.activities, call.place, key is not None, key
+        else:
             # A kernel from before the recording has no names around its launch.
-            is_apart = is_apart or not launch
-            yield activity, places.of(launch) if is_apart else call.place, key is not None, key
+            for activity in call.activities:
+                yield [activity], places.of(activity.launch), key is not None, key
+    in_calls = {id(activity) for call in calls for activity in call.activities}
     for activity in timeline.activities:
         if id(activity) not in in_calls:
-            yield activity, places.of(activity.launch), times.reports(activity.start), None
+            yield [activity], places.of(activity.launch), times.reports(activity.start), None
 
 
 @dataclass(frozen=True)

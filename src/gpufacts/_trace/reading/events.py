@@ -1,10 +1,12 @@
 """The events of one rank's trace, and the kind of work that each kernel does."""
 
 import re
+from array import array
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
@@ -37,6 +39,7 @@ WHOLE_GRAPH = "CUDA graph"
 # How the ranges around the code that torch.compile generated begin.
 COMPILED_RANGES = ("Torch-Compiled Region", "CompiledFunction", "## Call CompiledFxGraph")
 
+_start, _end = attrgetter("start"), attrgetter("end")
 _STEP = re.compile(r"ProfilerStep#([0-9]{1,18})")
 # Real programs seldom nest their ranges deeper than this.
 _USUAL_DEPTH = 32
@@ -93,15 +96,16 @@ class EnclosingRange:
         self._found: dict[HostRange | None, HostRange | None] = {None: None}
 
     def of(self, span: HostRange | None) -> HostRange | None:
-        unseen = []
-        while span and span not in self._found:
+        known, unseen = self._found, []
+        while span and span not in known:
             unseen.append(span)
             span = span.parent
-        found = self._found[span]
-        for span in reversed(unseen):
+        found = known[span]
+        while unseen:
+            span = unseen.pop()
             if not (found and self._outermost) and self._test(span):
                 found = span
-            self._found[span] = found
+            known[span] = found
         return found
 
 
@@ -138,8 +142,8 @@ class Activity(msgspec.Struct, gc=False):
     # None if it was launched before the recording began.
     launch: CudaCall | None = None
     message: Message | None = None
-    # Its grid's size, where that tells its work.
-    blocks: int | None = None
+    # Its grid's size where that tells its work, and otherwise 0.
+    blocks: int = 0
     # Set once its operator is known.
     category: WorkCategory = "copies"
     # The JSON of a kernel's arguments, such as its grid and its stream, in a PyTorch trace.
@@ -170,7 +174,8 @@ class HostEvents:
         self.ranges, self.calls = ranges, calls
         # Kernel launches whose kernel the profiler did not record.
         self.lost_launches = _lost_launches(calls, recorded)
-        self.names = {span.name for span in self.all_ranges()}
+        self._by_name = {thread: _sort_and_nest(spans) for thread, spans in ranges.items()}
+        self.names = {name for by_name in self._by_name.values() for name in by_name}
         # The N of each ProfilerStep#N, by its name.
         self.profiler_steps = {
             match[0]: int(match[1]) for match in map(_STEP.fullmatch, self.names) if match
@@ -181,7 +186,7 @@ class HostEvents:
         self.step_numbers = self.profiler_steps | dict.fromkeys(serving, -1)
         # The ranges of the steps in order, and the number of each.
         marks = serving or self.profiler_steps
-        self.steps = [span for span in self.all_ranges() if span.name in marks]
+        self.steps = list(self.all_named(marks))
         self.steps.sort(key=lambda span: (span.start, -span.end))
         self.numbers_of_steps: Sequence[int] = [self.step_numbers[s.name] for s in self.steps]
         if serving:
@@ -189,10 +194,7 @@ class HostEvents:
             first = min(self.profiler_steps.values(), default=1)
             self.numbers_of_steps = range(first, first + len(self.steps))
         self._by_end: dict[Hashable, list[HostRange]] = {}
-        self._starts: dict[Hashable, list[float]] = {}
-        for thread, spans in ranges.items():
-            _sort_and_nest(spans)
-            self._starts[thread] = [span.start for span in spans]
+        self.starts = {thread: list(map(_start, spans)) for thread, spans in ranges.items()}
 
     def __del__(self) -> None:
         # Each range would free its parent in turn, and a deep nest would overflow the C stack.
@@ -202,8 +204,26 @@ class HostEvents:
     def all_ranges(self) -> Iterator[HostRange]:
         return chain.from_iterable(self.ranges.values())
 
+    def named(self, names: Container[str], thread: Hashable) -> list[HostRange]:
+        """List one thread's ranges that have these names, in order."""
+        by_name, spans = self._by_name.get(thread, {}), self.ranges.get(thread, [])
+        positions = chain.from_iterable(by_name[name] for name in by_name if name in names)
+        return [spans[position] for position in sorted(positions)]
+
+    def all_named(self, names: Container[str]) -> Iterator[HostRange]:
+        return chain.from_iterable(self.named(names, thread) for thread in self.ranges)
+
+    def user_names(self) -> set[str]:
+        """The names of the ranges that are not operators."""
+        return {
+            name
+            for thread, by_name in self._by_name.items()
+            for name, positions in by_name.items()
+            if not self.ranges[thread][positions[0]].is_operator
+        }
+
     def innermost(self, thread: Hashable, time: float) -> HostRange | None:
-        index = bisect_right(self._starts.get(thread, ()), time)
+        index = bisect_right(self.starts.get(thread, ()), time)
         span = self.ranges[thread][index - 1] if index else None
         depth = 0
         while span and span.end < time:
@@ -213,11 +233,10 @@ class HostEvents:
 
     def _last_ended(self, thread: Hashable, time: float) -> HostRange:
         """A shortcut out of a deep nest. Of ranges that end together, it gives the outermost."""
-        end = attrgetter("end")
         if thread not in self._by_end:
-            self._by_end[thread] = sorted(self.ranges[thread], key=end, reverse=True)[::-1]
+            self._by_end[thread] = sorted(self.ranges[thread], key=_end, reverse=True)[::-1]
         spans = self._by_end[thread]
-        return spans[bisect_left(spans, time, key=end) - 1]
+        return spans[bisect_left(spans, time, key=_end) - 1]
 
     def around(self, call: CudaCall) -> HostRange | None:
         return self.innermost(call.thread, (call.start + call.end) / 2)
@@ -238,7 +257,7 @@ def _lost_launches(
     lost, captures = [], 0
     without_work = (call for correlation, call in calls.items() if correlation not in recorded)
     of_interest = (c for c in without_work if "LaunchKernel" in c.name or "Capture" in c.name)
-    for call in sorted(of_interest, key=attrgetter("start")):
+    for call in sorted(of_interest, key=_start):
         if "BeginCapture" in call.name:
             captures += 1
         elif "EndCapture" in call.name:
@@ -248,16 +267,20 @@ def _lost_launches(
     return lost
 
 
-def _sort_and_nest(spans: list[HostRange]) -> None:
+def _sort_and_nest(spans: list[HostRange]) -> dict[str, Sequence[int]]:
+    """Give each range its parent, and return the positions of each name's ranges."""
     # Of two ranges that start together, the longer is the outer one.
-    spans.sort(key=attrgetter("end"), reverse=True)
-    spans.sort(key=attrgetter("start"))
+    spans.sort(key=_end, reverse=True)
+    spans.sort(key=_start)
+    by_name: dict[str, array[int]] = defaultdict(partial(array, "l"))
     outer = None
-    for span in spans:
+    for position, span in enumerate(spans):
         middle = (span.start + span.end) / 2
         while outer and outer.end <= middle:
             outer = outer.parent
         span.parent, outer = outer, span
+        by_name[span.name].append(position)
+    return dict(by_name)
 
 
 class Origin(NamedTuple):
@@ -275,6 +298,7 @@ class Timeline:
     """One process's work on one GPU."""
 
     host: HostEvents
+    # In order of start.
     activities: list[Activity]
     # CUDA's ordinal of the GPU.
     device_index: int
@@ -297,7 +321,19 @@ class Timeline:
     # Set if `gpufacts.record` wrote the file.
     recorded: RecordedFacts | None = None
 
-    @property
+    def __post_init__(self) -> None:
+        self.activities.sort(key=_start)
+
+    @cached_property
+    def launches(self) -> dict[Hashable, list[float]]:
+        """When each thread made the calls that started the activities."""
+        starts = defaultdict(list)
+        for activity in self.activities:
+            if launch := activity.launch:
+                starts[launch.thread].append(launch.start)
+        return dict(starts)
+
+    @cached_property
     def kernels(self) -> list[Activity]:
         return [activity for activity in self.activities if activity.kind == "kernel"]
 

@@ -164,7 +164,6 @@ def _summarised(
     for timeline in timelines:
         if progress:
             progress(f"Linking {len(timeline.activities):,} kernels and copies in {file}")
-        timeline.activities.sort(key=lambda activity: activity.start)
         _check_clock(file, timeline.activities[0])
         summaries.append(summarise(timeline))
     first = timelines[0]
