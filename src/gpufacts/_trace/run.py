@@ -137,14 +137,17 @@ def summarise(
     calls, activities, spreads = all_calls, timeline.activities, {}
     if times.reported:
         # Totals are divided by the number of steps, so they must hold the work of no other.
-        step_of = {id(each): step for step, work in enumerate(times.launched) for each in work}
+        for step, work in enumerate(times.launched):
+            for activity in work:
+                activity.step = step
 
         def is_reported(activity: Activity) -> bool:
-            return id(activity) in step_of if activity.launch else times.reports(activity.start)
+            return activity.step is not None if activity.launch else times.reports(activity.start)
 
-        calls = [call for call in calls if is_reported(call.activities[0])]
-        activities = list(filter(is_reported, activities))
-        spreads = _spreads(calls, step_of, times.step_count)
+        if sum(map(len, times.launched)) < len(activities):
+            calls = [call for call in calls if is_reported(call.activities[0])]
+            activities = list(filter(is_reported, activities))
+        spreads = _spreads(calls, times.step_count)
     operators = OperatorTotals.of(timeline, calls, gpu)
     periods = times.step_count or 1
     kernels = timeline.kernels
@@ -184,12 +187,10 @@ def summarise(
     )
 
 
-def _spreads(
-    calls: Sequence[OperatorCall], step_of: dict[int, int], steps: int
-) -> dict[str, float]:
+def _spreads(calls: Sequence[OperatorCall], steps: int) -> dict[str, float]:
     by_name: dict[str, SecondsBy[int]] = defaultdict(SecondsBy)
     for call in calls if steps > 1 else ():
-        if (step := step_of.get(id(call.activities[0]))) is not None:
+        if (step := call.activities[0].step) is not None:
             by_name[call.name][step] += call.duration
     # The range is among the steps that ran it, since some operators run only in every other.
     return {

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from statistics import median
 
 from gpufacts._trace.reading.events import Activity, HostRange, Timeline
@@ -111,7 +112,7 @@ def find_steps(timeline: Timeline) -> FoundSteps:
 
     # The first step begins once the work that was queued before it has run.
     first = min((step.work[0] for step in working), key=lambda activity: activity.start)
-    backlog = [activity.end for activity in timeline.activities if activity.start < first.start]
+    backlog = [each.end for each in takewhile(lambda a: a.start < first.start, timeline.activities)]
     if first.launch and first.start - first.launch.end > _LONGEST_START_S and not backlog:
         # It queued behind work that the trace does not hold.
         backlog = [first.start]

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
-from itertools import chain
-from operator import attrgetter
+from itertools import chain, islice
+from operator import attrgetter, eq
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -148,6 +148,8 @@ class Activity(msgspec.Struct, gc=False):
     category: WorkCategory = "copies"
     # The JSON of a kernel's arguments, such as its grid and its stream, in a PyTorch trace.
     arguments: msgspec.Raw | None = None
+    # Set once the steps are chosen: which of the reported ones launched it, if any did.
+    step: int | None = None
 
     @property
     def end(self) -> float:
@@ -174,7 +176,8 @@ class HostEvents:
         self.ranges, self.calls = ranges, calls
         # Kernel launches whose kernel the profiler did not record.
         self.lost_launches = _lost_launches(calls, recorded)
-        self._by_name = {thread: _sort_and_nest(spans) for thread, spans in ranges.items()}
+        self.starts = {thread: _sort(spans) for thread, spans in ranges.items()}
+        self._by_name = {thread: _nest(spans) for thread, spans in ranges.items()}
         self.names = {name for by_name in self._by_name.values() for name in by_name}
         # The N of each ProfilerStep#N, by its name.
         self.profiler_steps = {
@@ -194,7 +197,6 @@ class HostEvents:
             first = min(self.profiler_steps.values(), default=1)
             self.numbers_of_steps = range(first, first + len(self.steps))
         self._by_end: dict[Hashable, list[HostRange]] = {}
-        self.starts = {thread: list(map(_start, spans)) for thread, spans in ranges.items()}
 
     def __del__(self) -> None:
         # Each range would free its parent in turn, and a deep nest would overflow the C stack.
@@ -267,11 +269,18 @@ def _lost_launches(
     return lost
 
 
-def _sort_and_nest(spans: list[HostRange]) -> dict[str, Sequence[int]]:
-    """Give each range its parent, and return the positions of each name's ranges."""
-    # Of two ranges that start together, the longer is the outer one.
-    spans.sort(key=_end, reverse=True)
+def _sort(spans: list[HostRange]) -> Sequence[float]:
+    """Put the ranges in order, and return their starts."""
     spans.sort(key=_start)
+    starts = array("d", map(_start, spans))
+    if any(map(eq, starts, islice(starts, 1, None))):
+        # Of two ranges that start together, the longer is the outer one.
+        spans.sort(key=lambda span: (span.start, -span.end))
+    return starts
+
+
+def _nest(spans: list[HostRange]) -> dict[str, Sequence[int]]:
+    """Give each range its parent, and return the positions of each name's ranges."""
     by_name: dict[str, array[int]] = defaultdict(partial(array, "l"))
     outer = None
     for position, span in enumerate(spans):

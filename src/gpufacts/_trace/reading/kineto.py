@@ -42,8 +42,8 @@ _ACTIVITIES: dict[str, Literal["kernel", "copy", "memset"]] = {
 _COUNTER_RANGES = "cuda_profiler_range"
 _MICROSECOND = 1e-6
 # Events are decoded this many at a time, so that those of no use are never all in memory.
-_BATCH = 1000
-_PROGRESS_STEP = 100 * _BATCH
+_BATCH = 200
+_PROGRESS_STEP = 500 * _BATCH
 _Count = Annotated[int, msgspec.Meta(ge=-1, le=2**63 - 1)]
 
 
@@ -118,7 +118,7 @@ class _Events:
         self.ranges: dict[Hashable, list[HostRange]] = defaultdict(list)
         self.calls: dict[int, CudaCall] = {}
         # Each GPU's activities, with their correlations.
-        self.by_device: dict[int, list[tuple[int | None, Activity]]] = {}
+        self.by_device: dict[int, list[tuple[int | None, Activity]]] = defaultdict(list)
         self.first_us: float | None = None
         self.process_id: Hashable = None
         self.skipped = 0
@@ -195,7 +195,7 @@ class _Events:
         if device is None:
             device = event.pid if isinstance(event.pid, int) else 0
         # The External id of a kernel is wrong in files from 2022 to 2024; its correlation never is.
-        self.by_device.setdefault(device, []).append((link.correlation, activity))
+        self.by_device[device].append((link.correlation, activity))
 
 
 def read_kineto(path: str, progress: Progress | None) -> list[Timeline]:
