@@ -5,7 +5,7 @@ import io
 import math
 import textwrap
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, cast
 from unicodedata import east_asian_width
@@ -103,6 +103,16 @@ class Table(Generic[Row]):
 
     columns: Sequence[Column[Row]]
     rows: Sequence[Row]
+    # Fitting a table to a terminal reads each column several times.
+    _texts: dict[Column[Row], list[str]] = field(default_factory=dict, compare=False, repr=False)
+
+    def with_columns(self, columns: Sequence[Column[Row]]) -> "Table[Row]":
+        return Table(columns, self.rows, self._texts)
+
+    def _texts_of(self, column: Column[Row]) -> list[str]:
+        if column not in self._texts:
+            self._texts[column] = list(map(column.text_of, self.rows))
+        return self._texts[column]
 
     def without_empty_columns(self) -> "Table[Row]":
         """Drop the columns in which no row has a value."""
@@ -126,8 +136,8 @@ class Table(Generic[Row]):
         """
         columns = self.columns
         lines: list[Sequence[str] | str] = []
-        for row in self.rows if columns else ():
-            lines += [*above(row), [column.text_of(row) for column in columns], *below(row)]
+        for row, *cells in zip(self.rows, *map(self._texts_of, columns), strict=True):
+            lines += [*above(row), cells, *below(row)] if cells else []
         if not lines:
             return ""
         if footer:
@@ -144,7 +154,7 @@ class Table(Generic[Row]):
         width = 0
         for column in self.columns:
             texts = [*column.heading.split("\n"), (footer or {}).get(column.heading, "")]
-            width += max(map(len, [*texts, *map(column.text_of, self.rows)])) + len(GAP)
+            width += max(map(len, [*texts, *self._texts_of(column)])) + len(GAP)
         return width
 
     def split_to_fit(self) -> "list[Table[Row]]":
@@ -152,11 +162,11 @@ class Table(Generic[Row]):
         first, *others = self.columns
         parts: list[Table[Row]] = []
         for column in others:
-            wider = parts and Table([*parts[-1].columns, column], self.rows)
+            wider = parts and self.with_columns([*parts[-1].columns, column])
             if wider and wider.text_width() - len(GAP) <= terminal_width():
                 parts[-1] = wider
             else:
-                parts.append(Table([first, column], self.rows))
+                parts.append(self.with_columns([first, column]))
         return parts
 
     def csv(self) -> str:
@@ -185,14 +195,16 @@ def align(
             widths[: len(row)] = map(max, widths, (len(cell) + _overhang(cell) for cell in row))
     _narrow(widths, [column for column in wrap if column < len(widths)])
 
+    def line_of(texts: Iterable[str]) -> str:
+        return GAP.join(
+            (text.rjust if column in right else text.ljust)(widths[column] - _overhang(text))
+            for column, text in enumerate(texts)
+        ).rstrip()
+
     def lines_of(cells: Iterable[Sequence[str]]) -> Iterable[str]:
         folded = [_folded(cell, width) for cell, width in zip(cells, widths, strict=False)]
         for line in range(max(map(len, folded))):
-            texts = (cell[line] if line < len(cell) else "" for cell in folded)
-            yield GAP.join(
-                (text.rjust if column in right else text.ljust)(widths[column] - _overhang(text))
-                for column, text in enumerate(texts)
-            ).rstrip()
+            yield line_of(cell[line] if line < len(cell) else "" for cell in folded)
 
     lines: list[str] = []
     if headings:
@@ -200,7 +212,10 @@ def align(
         rules = (("-" if heading else " ") * width for heading, width in pairs)
         lines += [*lines_of(heading_lines), GAP.join(rules).rstrip()]
     for row in body:
-        lines += [row] if isinstance(row, str) else lines_of([cell] for cell in row)
+        if isinstance(row, str):
+            lines.append(row)
+        else:
+            lines += lines_of([cell] for cell in row) if wrap else [line_of(row)]
     return "\n".join(lines)
 
 

@@ -10,8 +10,6 @@ from gpufacts._catalog.pci import pci_entries, pci_entry
 from gpufacts._catalog.pci_device import PciEntry, PciId, parse_pci_id
 from gpufacts._catalog.result import PciDevice, PciListing
 from gpufacts._core.errors import InputError, NoGpuError, UnknownGpuError
-from gpufacts._machine.probe.replies import system_path
-from gpufacts._machine.probe.sysfs import nvidia_functions, pci_id_of
 from gpufacts._render.text import shorten
 
 _ENTRY_FIELDS = tuple(field.name for field in dataclasses.fields(PciEntry))
@@ -95,6 +93,9 @@ def device_of(entry: PciEntry, **changes: Any) -> PciDevice:
 
 
 def _local_devices() -> Iterator[PciDevice]:
+    from gpufacts._machine.probe.replies import system_path
+    from gpufacts._machine.probe.sysfs import nvidia_functions, pci_id_of
+
     if not os.path.isdir(system_path("sys/bus/pci")):
         raise NoGpuError(
             "This system has no /sys/bus/pci to list devices from. Give an ID instead, such as "

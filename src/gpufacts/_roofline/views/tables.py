@@ -185,16 +185,17 @@ def main_table(
 ) -> str:
     """A narrow terminal shortens "BF16 tensor" to "tensor". A wide one adds the NVTX ranges."""
     chosen = [RANK, *main_columns(result)]
+    table = Table(chosen, shown)
     names = wording.kernel_names(result, shown, _WIDEST_NAME)
     wanted = min(max(map(len, names.values())), _ROOMY_NAME)
-    spare = terminal_width() - Table(chosen, shown).text_width() - wanted
+    spare = terminal_width() - table.text_width() - wanted
     if spare < 0:
         chosen = [BRIEF_BOUND if each is BOUND else each for each in chosen]
     elif any(k.nvtx_ranges for k in shown) and spare >= Table([_NVTX_RANGE], shown).text_width():
         chosen.append(_NVTX_RANGE)
     footer = _rest_of_the_run(result, shown)
     return _with_names(
-        result, Table(chosen, shown), lambda k: k, lambda k: k.detail, footer, place_of
+        result, table.with_columns(chosen), lambda k: k, lambda k: k.detail, footer, place_of
     )
 
 
@@ -284,7 +285,7 @@ def _with_names(
         label if details_fit else lambda row: names[kernel_of(row).name],
     )
     rank, *figures = table.columns
-    indent = " " * replace(table, columns=[rank]).text_width() + GAP
+    indent = " " * table.with_columns([rank]).text_width() + GAP
 
     def detail_line(row: Row) -> list[str]:
         detail = None if details_fit else detail_of(row)
@@ -296,4 +297,4 @@ def _with_names(
             return [joined]
         return [shorten(indent + part, terminal_width()) for part in parts]
 
-    return Table([rank, name_column, *figures], table.rows).text(below=detail_line, footer=footer)
+    return table.with_columns([rank, name_column, *figures]).text(below=detail_line, footer=footer)
