@@ -52,6 +52,17 @@ def test_examples(page, workplace, cli):
     assert not doctest.testfile(str(page), False, optionflags=doctest.ELLIPSIS).failed
 
 
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", ROOT / "docs" / "places.md"], ids=["README", "places"]
+)
+def test_the_examples_on_a_public_trace(page, third_party, cli):
+    qwen = str(third_party("traces/public/h100-qwen05b.json.gz"))
+    (block,) = (block for block in blocks(page, "text") if "qwen.json.gz" in block)
+    command, _, shown = block.partition("\n")
+    printed = cli(*shlex.split(command.replace("qwen.json.gz", shlex.quote(qwen)))[2:]).output
+    assert CHECKER.check_output(f"{shown}...", printed, doctest.ELLIPSIS), printed
+
+
 def test_the_api_reference_is_current():
     assert api_reference.PAGE.read_text() == api_reference.reference(), (
         "python -m tools.api_reference"

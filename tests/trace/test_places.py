@@ -367,3 +367,8 @@ def test_nvtx_ranges(third_party):
     result = gpufacts.trace(third_party("traces/public/nsys-h100-2gpu.sqlite"))
     assert "FSDP::pre_forward (encoder.block.*.layer.*) x" in result.text(by="range")
     assert locations(result)["aten::mm"] == "aten::linear"
+
+
+def test_a_text_file_gets_the_table_that_is_printed(cli, llama, tmp_path):
+    printed = cli("trace", llama, "--by", "phase", "-o", tmp_path / "phases.txt").stdout
+    assert "By phase" in printed and printed.startswith((tmp_path / "phases.txt").read_text())

@@ -165,3 +165,9 @@ def test_a_graph_is_compared_with_its_eager_twin_by_kernel(public, third_party):
     result = public("mlp-5080-graph-full.json.gz", baseline=eager)
     matmuls = [one for one in result.operators if one.category == "products"]
     assert matmuls and all(one.kernel.before for one in matmuls) and "<0 " not in said(result)
+
+
+def test_the_page_of_a_server_lists_each_kind_of_step(third_party, tmp_path):
+    gpufacts.trace(third_party("traces/public/vllm-3090-a.json.gz")).save(tmp_path / "page.html")
+    table = (tmp_path / "page.html").read_text().partition('id="serving"')[2].partition("</table>")
+    assert all(kind in table[0] for kind in ("Decode", "Prefill", "Mixed"))

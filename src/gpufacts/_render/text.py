@@ -131,7 +131,8 @@ def shorten(text: str, width: int) -> str:
     if len(text) <= width:
         return text
     tail = (width - 3) // 3
-    return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
+    # A short kernel name may already have dots where it was cut.
+    return f"{text[: width - 3 - tail].rstrip('.')}...{text[len(text) - tail :].lstrip('.')}"
 
 
 def paragraph(text: str, *, first: str = "", rest: str | None = None) -> str:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from gpufacts._core.errors import InputError
-from gpufacts._core.files import StrPath
+from gpufacts._core.files import StrPath, check_outputs, output_format, write_atomically
 from gpufacts._render.result import Result, content_of
 from gpufacts._render.text import in_words, paragraph, printable, terminal_width
 from gpufacts.cli.color import echo
@@ -50,7 +50,12 @@ def show_result(
     """
     paths = list(filter(None, outputs))
     for path in paths:
-        (save or result.save)(path)
+        if text and output_format(path, result.formats) == "txt" and (shown := text()):
+            # The file says what the terminal does, with options such as --top.
+            check_outputs([path], result._inputs())
+            write_atomically(path, f"{shown}\n")
+        else:
+            (save or result.save)(path)
     if as_json or as_csv:
         content = content_of(result, "csv" if as_csv else "json")
         for piece in [content] if isinstance(content, str | bytes) else content:

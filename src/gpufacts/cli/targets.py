@@ -1,10 +1,11 @@
 """gpufacts targets"""
 
+from functools import partial
 from typing import get_args
 
 import click
 
-from gpufacts._core.files import StrPath, check_outputs, output_format, write_atomically
+from gpufacts._core.files import check_outputs
 from gpufacts._targets.api import targets
 from gpufacts._targets.result import TargetFormat, Targets
 from gpufacts.cli.common import json_option, outputs_option, show_result, tell
@@ -81,15 +82,9 @@ def command(
         ask_nvcc=True,
     )
     # PyTorch has no format for some targets, and that error must come before any file is written.
-    shown = None if as_json else result.text(form)
-
-    def save(path: StrPath) -> None:
-        # A .txt file gets the line that is printed, in the format that was asked for.
-        if output_format(path, Targets.formats) == "txt":
-            write_atomically(path, f"{result.text(form)}\n")
-        else:
-            result.save(path)
-
-    show_result(result, as_json=as_json, outputs=outputs, text=lambda: shown, save=save)
+    text = partial(result.text, form)
+    if not as_json:
+        text()
+    show_result(result, as_json=as_json, outputs=outputs, text=text)
     for remark in () if as_json else result.remarks(form):
         tell(remark)

@@ -44,6 +44,8 @@ def trace_page(trace: Trace) -> str:
             (wording.advice_line(trace, each), [at for op in each.operators for at in by_name[op]])
             for each in trace.advice
         ],
+        cpu_waits=wording.cpu_waits(trace),
+        serving=tables.serving_table(trace),
         headline=wording.headline(trace),
         ranks=tables.rank_bars(trace),
         rank_table=_rank_table(trace),

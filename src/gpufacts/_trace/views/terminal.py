@@ -47,7 +47,7 @@ def _serving(trace: Trace) -> str:
     others = [steps.kind for steps in trace.serving if steps.kind != trace.step_kind]
     if not others:
         return table
-    hint = f"The rest is about {trace.step_kind}. For {others[0]}, add --step-kind {others[0]}."
+    hint = f"Below are the {trace.step_kind} steps. For {others[0]}, add --step-kind {others[0]}."
     return f"{table}\n{paragraph(hint)}"
 
 

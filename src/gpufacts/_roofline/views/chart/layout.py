@@ -202,16 +202,16 @@ def heading_labels(title: str, summary: Sequence[str], width: float) -> list[Lab
     return [*labels, Label(text=title, at=(0, len(lines) * _ROW + 8), size=size, bold=True)]
 
 
-def key_labels(chart: Chart, width: float, spelled: Callable[[str], str]) -> list[Label]:
+def key_labels(chart: Chart, width: float, as_drawn: Callable[[str], str]) -> list[Label]:
     """A row for each number on the chart, then the caption, downwards from a height of zero.
 
-    `spelled` gives a name as it will be drawn, which can be longer than it is.
+    `as_drawn` escapes the characters that the font lacks, which makes a name longer.
     """
 
     def fitted(name: str) -> str:
-        shorter = (spelled(shorten(name, length)) for length in range(len(name), 6, -1))
+        shorter = (as_drawn(shorten(name, length)) for length in range(len(name), 6, -1))
         fitting = (text for text in shorter if text_width(text, _KEY_SIZE) <= room)
-        return next(fitting, spelled(shorten(name, 7)))
+        return next(fitting, as_drawn(shorten(name, 7)))
 
     figures = (text_width(row.figures, _KEY_SIZE) for row in chart.key if row.tag)
     room = width - max(figures, default=0) - _KEY_GAP
