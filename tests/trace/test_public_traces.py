@@ -171,3 +171,12 @@ def test_the_page_of_a_server_lists_each_kind_of_step(third_party, tmp_path):
     gpufacts.trace(third_party("traces/public/vllm-3090-a.json.gz")).save(tmp_path / "page.html")
     table = (tmp_path / "page.html").read_text().partition('id="serving"')[2].partition("</table>")
     assert all(kind in table[0] for kind in ("Decode", "Prefill", "Mixed"))
+
+
+def test_a_wrong_reference_is_not_asked_for_again(third_party):
+    graphs, other = (
+        third_party(f"traces/public/{name}.json.gz")
+        for name in ("mlp-5080-graph-full", "h100-bert-small")
+    )
+    text = " ".join(gpufacts.trace(graphs, shapes_from=other).text().split())
+    assert "the reference ran on another GPU" in text and "--shapes-from FILE" not in text

@@ -31,7 +31,12 @@ def advise(step: StepEvidence) -> tuple[TraceAdvice, ...]:
     least_s = LEAST_AT_STAKE * step.step_s
     known = {operator.name for operator in step.operators}
     worthwhile = [
-        replace(advice, operators=tuple(name for name in advice.operators if name in known))
+        replace(
+            advice,
+            # Kernels on several streams can add up to more than the step.
+            at_stake_s=min(advice.at_stake_s, step.step_s),
+            operators=tuple(name for name in advice.operators if name in known),
+        )
         for rule in _RULES
         for advice in rule(step)
         if advice.at_stake_s > least_s

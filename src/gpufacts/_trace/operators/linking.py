@@ -42,7 +42,7 @@ from gpufacts._trace.reading.events import (
 )
 
 _NO_SHAPES_IN_FORMAT = Uncounted("no_shapes_in_format", "Nsight Systems records no tensor types")
-_IN_GRAPH = Uncounted("cuda_graph", "it ran in a CUDA graph, whose replay records no operators")
+IN_GRAPH = Uncounted("cuda_graph", "it ran in a CUDA graph, whose replay records no operators")
 _NO_LAUNCH = Uncounted("no_launch", "its launch is not in the trace")
 _NO_OPERATOR = Uncounted("no_operator", "it was launched outside any operator")
 _NO_FORMULA = Uncounted("no_formula", "there is no formula for it")
@@ -98,7 +98,7 @@ def operator_calls(
     names = {each.name for call in calls for each in call.activities} if replays else set()
     replayed: list[OperatorCall] = []
     for alike, loans in lender.to_replays(replays, names):
-        replayed += _borrowed_calls(alike, loans, places, _IN_GRAPH)
+        replayed += _borrowed_calls(alike, loans, places, IN_GRAPH)
     if replayed:
         calls = sorted(calls + replayed, key=_start)
 
@@ -359,9 +359,7 @@ def _terms(
         or not (operator.is_counted or uncounted)
         or (uncounted and uncounted.cause == "cuda_graph")
     ):
-        reason = (
-            f"it ran in a CUDA graph, and {doubt}" if doubt and why is _IN_GRAPH else why.reason
-        )
+        reason = f"it ran in a CUDA graph, and {doubt}" if doubt and why is IN_GRAPH else why.reason
         operator = operator._replace(
             work_count=Count(uncounted=why._replace(reason=reason)), declared=None
         )

@@ -8,6 +8,7 @@ from gpufacts._render.text import duration, format_estimate, in_words, percent, 
 from gpufacts._roofline.views.changes import speed_change
 from gpufacts._trace.advice.evidence import place_name
 from gpufacts._trace.operators.counting import UncountedCause
+from gpufacts._trace.operators.linking import IN_GRAPH
 from gpufacts._trace.reading.events import WHOLE_GRAPH
 from gpufacts._trace.records import StepPart, TraceAdvice, WaitCause
 from gpufacts._trace.result import Trace
@@ -217,6 +218,8 @@ def coverage(trace: Trace) -> list[str]:
                 template = "has no shapes, such as {name}: PyTorch did not record them for it"
             elif part.example == WHOLE_GRAPH:
                 template = "ran in CUDA graphs, whose kernels were not recorded"
+            elif part.cause == "cuda_graph" and part.reason != IN_GRAPH.reason:
+                template = "has no match in the other run, such as {name}: {reason}"
             why = template.format(name=name, reason=part.reason)
             lines.append(f"{percent(part.fraction)} {why}.")
     return lines
