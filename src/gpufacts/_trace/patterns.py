@@ -3,6 +3,7 @@
 import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -197,16 +198,17 @@ def _fusible_runs(
 ) -> list[list[OperatorCall]]:
     runs: list[list[OperatorCall]] = [[]]
     for index, call in enumerate(calls):
-        if _is_fusible(call) and index not in in_attention:
+        if call.category == "memory_bound" and _is_fusible(call.name) and index not in in_attention:
             runs[-1].append(call)
         elif runs[-1]:
             runs.append([])
     return [run for run in runs if len(run) >= _SHORTEST_RUN]
 
 
-def _is_fusible(call: OperatorCall) -> bool:
-    is_eager = call.name.startswith("aten::") and call.category == "memory_bound"
-    return is_eager and not call.name.startswith(("aten::_foreach_", "aten::_fused_adam"))
+@lru_cache(maxsize=1 << 12)
+def _is_fusible(name: str) -> bool:
+    is_over_a_list = name.startswith(("aten::_foreach_", "aten::_fused_adam"))
+    return name.startswith("aten::") and not is_over_a_list
 
 
 def _between_attention_products(calls: Sequence[OperatorCall]) -> Iterator[int]:

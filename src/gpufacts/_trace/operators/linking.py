@@ -334,12 +334,13 @@ def _borrowed_calls(
         for positions, (name, category, count, declared, categories), place in terms:
             if len(positions) == 1:
                 own = [kernels[positions[0]]]
+                seconds = own[0].duration
             else:
                 own = [kernels[position] for position in positions]
+                seconds = sum(map(_duration, own))
             if categories:
                 for kernel, its_category in zip(own, categories, strict=True):
                     kernel.category = its_category
-            seconds = sum(map(_duration, own))
             calls.append(
                 OperatorCall(name, own, category, count, declared, None, place or around, seconds)
             )

@@ -1,9 +1,8 @@
 """Operator calls summed by name and shape, over any number of ranks, as `Launch` records."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from gpufacts._catalog.identify import identify
@@ -86,6 +85,26 @@ class OperatorTotal:
         # Its key is the longer: tensor_fp16_acc16.
         self.unit = max(self.unit, other.unit, key=len)
 
+    def add_time(self, call: OperatorCall) -> None:
+        self.calls += 1
+        self.seconds += (seconds := call.duration)
+        # Only a call that the user annotated mixes kernels with copies.
+        if call.declared:
+            self.kernel_seconds += sum(a.duration for a in call.activities if a.kind == "kernel")
+        elif call.activities[0].kind == "kernel":
+            self.kernel_seconds += seconds
+        if location := call.place.location:
+            self.locations[location] = self.locations.get(location, 0.0) + seconds
+
+    def with_work_times(self, factor: int) -> "OperatorTotal":
+        return replace(
+            self,
+            flops=self.flops and self.flops * factor,
+            bytes=self.bytes and self.bytes * factor,
+            doubtful_bytes=self.doubtful_bytes * factor,
+            locations=dict(self.locations),
+        )
+
     def add_reuse(self, distance: float) -> None:
         if self.reuse_distance is None or distance < self.reuse_distance:
             self.reuse_distance = distance
@@ -152,13 +171,16 @@ class OperatorTotals:
             totals.no_roofs_reason, gpu = "the GPU is not NVIDIA's", None
         dram = _Dram(gpu)
         # A model repeats a few calls, so each distinct one is described once.
-        alike: dict[object, list[OperatorCall]] = defaultdict(list)
+        alike: dict[object, tuple[OperatorTotal, OperatorTotal]] = {}
         for call in calls:
-            alike[call.name, call.category, dram.settled(call), call.declared].append(call)
-        for group in alike.values():
-            total = totals._add(_as_total(group, dram.settled(group[0]), gpu))
-            for call in group:
-                call.total = total
+            count = dram.settled(call)
+            if not (known := alike.get(key := (call.name, call.category, count, call.declared))):
+                row = _one_call(call, count, gpu)
+                known = alike[key] = row, totals._add(row.with_work_times(0))
+            row, call.total = known
+            row.add_time(call)
+        for row, total in alike.values():
+            total.add(row.with_work_times(row.calls))
         for index, distance in reuse_distances(calls).items():
             cast(OperatorTotal, calls[index].total).add_reuse(distance)
         for row in totals.rows.values():
@@ -245,20 +267,12 @@ class _Dram:
         return row.bytes > self._bytes_per_s * row.seconds
 
 
-def _as_total(calls: Sequence[OperatorCall], count: Count, gpu: Gpu | None) -> OperatorTotal:
-    """Sum calls that each have this count."""
-    call, (work, unit, uncounted) = calls[0], count
+def _one_call(call: OperatorCall, count: Count, gpu: Gpu | None) -> OperatorTotal:
+    """Describe the work of one call, with no time yet."""
+    work, unit, uncounted = count
     row = OperatorTotal(name=call.name, category=call.category, uncounted=uncounted)
     if uncounted and uncounted.cause == "upper_limit":
         row.lacks_lower_bound = not (work and work.least_bytes)
-    for each in calls:
-        location = each.place.location
-        for activity in each.activities:
-            row.seconds += (seconds := activity.duration)
-            if activity.kind == "kernel":
-                row.kernel_seconds += seconds
-            if location:
-                row.locations[location] = row.locations.get(location, 0.0) + seconds
     if work:
         row.shape, row.precision, row.bytes = work.shape, work.precision, work.bytes
         row.mostly_reads = work.mostly_reads
@@ -278,9 +292,6 @@ def _as_total(calls: Sequence[OperatorCall], count: Count, gpu: Gpu | None) -> O
         row.shape = ", ".join(f"{count:.3g} {name}" for name, count in counts.items() if count)
         if declared.bytes is None:
             row.uncounted = _UNDECLARED
-    row.calls = len(calls)
-    row.flops, row.bytes = (one and one * row.calls for one in (row.flops, row.bytes))
-    row.doubtful_bytes *= row.calls
     return row
 
 

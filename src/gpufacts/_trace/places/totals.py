@@ -127,8 +127,10 @@ def _placed(
             # A kernel from before the recording has no names around its launch.
             for activity in call.activities:
                 yield [activity], places.of(activity.launch), key is not None, key
-    in_calls = {id(activity) for call in calls for activity in call.activities}
-    for activity in timeline.activities:
+    # Every kernel that computes is in a call, so only copies and collectives can be left.
+    others = [a for a in timeline.activities if a.kind != "kernel" or a.category == "communication"]
+    in_calls = {id(a) for call in calls for a in call.activities if a.kind != "kernel"}
+    for activity in others:
         if id(activity) not in in_calls:
             yield [activity], places.of(activity.launch), times.reports(activity.start), None
 
