@@ -94,6 +94,7 @@ def typical_seconds(replays: list[Replay]) -> list[float]:
 def distinct_graphs(replays: Iterable[Replay]) -> list[Graph]:
     """Find the graph of each replay."""
     graphs: dict[tuple[tuple[str, ...], tuple[LaunchConfig, ...]], tuple[Graph, list[int]]] = {}
+    previous = known = None
     for replay in replays:
         configs = launch_configs(replay)
         order: list[int] = []
@@ -107,7 +108,10 @@ def distinct_graphs(replays: Iterable[Replay]) -> list[Graph]:
             by_stream = [replay[position] for position in order]
             configs = [configs[position] for position in order]
         identity = tuple(map(_name, by_stream)), tuple(configs)
-        if not (known := graphs.get(identity)):
+        # Most replays are of the graph before, and comparing is quicker than hashing.
+        if identity != previous:
+            previous, known = identity, graphs.get(identity)
+        if not known:
             graph = Graph(tuple(kernel_keys(replay)), has_branches=bool(order))
             known = graphs[identity] = graph, sorted(range(len(order)), key=order.__getitem__)
         graph, first_order = known

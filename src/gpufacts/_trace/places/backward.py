@@ -108,8 +108,13 @@ class Autograd:
         if len(callers) != 1:
             return
         # A thread that launches kernels meanwhile is not the one that waits.
-        if not any(self.node_at(worker, time) for time in launches.get(callers[0], ())):
+        if not any(self._is_busy(worker, time) for time in launches.get(callers[0], ())):
             yield callers[0], worker
+
+    def _is_busy(self, thread: Hashable, time: float) -> bool:
+        # Older traces round to a microsecond, so a node's own start and end do not count.
+        node = self.node_at(thread, time)
+        return node is not None and node.start < time < node.end
 
     def _is_worker(self, thread: Hashable) -> bool:
         """Tell whether a thread runs the nodes of another's forward pass."""
