@@ -60,6 +60,17 @@ def test_pytorch_comes_first_with_the_build_that_would_run(venv, cli):
     assert cli("compat", venv.path, "--gpu", "H100", "--driver", "580").exit_code == 0
 
 
+def test_only_cudas_own_libraries_are_folded_into_pytorchs_failure(venv):
+    venv.install("nvidia-cublas", "13.1", {"nvidia/cu13/lib/libcublas.so.13": built(TORCH, 130)})
+    vision = ("torchvision/_C.so", "torchvision.libs/libnvjpeg.36e11081.so.13")
+    venv.install("torchvision", "0.29.1", dict.fromkeys(vision, built(TORCH, 130)))
+    lines = str(compat(venv.path, "V100")).splitlines()
+    assert "torchvision" in [line.split()[0] for line in lines if "does not run" in line]
+    assert [line.split("  ")[0] for line in lines if "same as" in line] == [
+        "1 CUDA library package"
+    ]
+
+
 def test_every_way_to_name_an_environment(venv, monkeypatch):
     write_files(venv.path, {"bin/python": b""})
     monkeypatch.setattr(sys, "path", [str(venv.site)])

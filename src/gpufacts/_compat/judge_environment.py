@@ -109,12 +109,16 @@ def _worst(verdicts: list[PackageVerdict]) -> CompatVerdict:
     return replace(worst.verdict, reason=reason, packages=tuple(verdicts))
 
 
+def is_library_package(package: InstalledPackage) -> bool:
+    """Whether it is one of CUDA's libraries. torchvision, which only bundles one, is not."""
+    return all(is_cuda_library(file.name) for file in essential_files(package.files))
+
+
 def _worst_first(judged: PackageVerdict) -> tuple[object, ...]:
     package, verdict = judged.package, judged.verdict
     # Among equals, PyTorch comes first since others need it, and the CUDA libraries last.
-    is_library = all(is_cuda_library(file.name) for file in essential_files(package.files))
     fails = verdict.runs is not True and judged.counts
-    order = not is_torch(package), is_library
+    order = not is_torch(package), is_library_package(package)
     # PyTorch's own failure leads, because another build of it replaces the libraries too.
     leads = is_torch(package) and verdict.runs is False
     return not fails, not leads, not judged.counts, -severity(verdict), *order, package.name.lower()

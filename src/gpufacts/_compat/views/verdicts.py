@@ -8,6 +8,7 @@ from posixpath import basename
 from gpufacts._compat.code import InstalledPackage
 from gpufacts._compat.environment import is_torch
 from gpufacts._compat.judge import older_builds
+from gpufacts._compat.judge_environment import is_library_package
 from gpufacts._compat.libraries import described, is_cuda_library
 from gpufacts._compat.result import Compatibility
 from gpufacts._compat.torch_builds import install_command
@@ -278,11 +279,11 @@ def _environment_report(verdict: CompatVerdict) -> Iterator[str]:
         [f"{j.package.name} {j.package.version}", short_headline(j.verdict), _package_remark(j)]
         for j in rows
     ]
-    if folded := len(verdict.packages) - len(rows):
-        cells.insert(
-            1,
-            [pluralize(folded, "CUDA library package"), "same as torch", "installed with PyTorch"],
-        )
+    if folded := [judged for judged in verdict.packages if _follows_torch(judged, verdict)]:
+        # The optional ones are not among the failures that the summary counts.
+        optional = sum(not judged.counts for judged in folded)
+        remark = "installed with PyTorch" + (f"; {optional} optional" if optional else "")
+        cells.insert(1, [pluralize(len(folded), "CUDA library package"), "same as torch", remark])
     is_cramped = max(len(row[0]) for row in cells) > terminal_width() // 2
     columns: list[Column[list[str]]] = [
         Column("Package", itemgetter(0), wraps=is_cramped),
@@ -297,8 +298,7 @@ def _follows_torch(judged: PackageVerdict, whole: CompatVerdict) -> bool:
     torch = whole.packages[0]
     if not (is_torch(torch.package) and torch.verdict.runs is False) or is_torch(judged.package):
         return False
-    files = judged.package.files
-    is_library = judged.package.optional_for or any(is_cuda_library(file.name) for file in files)
+    is_library = judged.package.optional_for or is_library_package(judged.package)
     has_same_cause = judged.verdict.runs is False and judged.verdict.cause == torch.verdict.cause
     return bool(is_library) and has_same_cause
 
