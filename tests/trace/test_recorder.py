@@ -92,6 +92,12 @@ def test_without_pytorch_the_batches_pass_with_one_warning(tmp_path):
     assert [warning.filename for warning in caught] == [__file__]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_job_that_turns_warnings_into_errors_goes_on(tmp_path, capsys):
+    assert list(gpufacts.record(range(20), tmp_path / "traces")) == list(range(20))
+    assert capsys.readouterr().err.count("has not imported torch") == 1
+
+
 def test_the_wrapper_stands_in_for_its_loader(tmp_path):
     class Loader(list):
         sampler = "the sampler"

@@ -148,4 +148,8 @@ def _warn(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OWN_FRAMES):
         frame, level = frame.f_back, level + 1
-    warnings.warn(f"gpufacts.record {message}", RuntimeWarning, stacklevel=level)
+    try:
+        warnings.warn(f"gpufacts.record {message}", RuntimeWarning, stacklevel=level)
+    except RuntimeWarning as warning:
+        # A job that turns warnings into errors must outlive a failed recording too.
+        sys.stderr.write(f"{warning}\n")
