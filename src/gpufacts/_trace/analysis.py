@@ -304,8 +304,7 @@ def _flops_utilisation(
 def _may_have_flops(operator: TraceOperator) -> bool:
     """Return True if the operator may do FLOPs that we could not count."""
     is_only_traffic = operator.total_bytes and not operator.total_flops
-    is_exempt = operator.category in ("memory_bound", "copies") or is_only_traffic
-    return not is_exempt
+    return not (operator.category in ("memory_bound", "copies") or is_only_traffic)
 
 
 def _uncounted(run: TracedRun) -> tuple[UncountedTime, ...]:

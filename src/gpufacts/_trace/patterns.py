@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-import msgspec
-
 from gpufacts._trace.culprits import Culprit
 from gpufacts._trace.operators.linking import OperatorCall
+from gpufacts._trace.operators.sequences import launch_configs
 from gpufacts._trace.places.locate import Places
 from gpufacts._trace.places.place import Place
 from gpufacts._trace.reading.events import (
@@ -168,19 +167,12 @@ def _add_products(patterns: Patterns, calls: Sequence[OperatorCall]) -> None:
                 patterns.fp32_products[call.name, call.shape] += kernel.duration
 
 
-class _Grid(msgspec.Struct):
-    grid: tuple[int, int, int] | None = None
-
-
 def _is_large_matmul(kernel: Activity) -> bool:
     """A matmul whose output is one tile high or wide may well be bound by memory."""
     if kernel.duration < _LONG_MATMUL_S:
         return False
-    try:
-        grid = msgspec.json.decode(kernel.arguments or b"{}", type=_Grid).grid
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return False
-    return grid is None or min(grid[:2]) > 1
+    # Nsight Systems' kernels have no arguments here, and so go by their time alone.
+    return not kernel.arguments or min(launch_configs([kernel])[0].grid[:2], default=0) > 1
 
 
 def _add_compiled(patterns: Patterns, calls: Sequence[OperatorCall], host: HostEvents) -> None:

@@ -44,11 +44,10 @@ from gpufacts._trace.records import (
     TraceRank,
     TraceStep,
 )
+from gpufacts._trace.steps import OUTLIER
 
 # A recording is nothing but warm-up if the GPU waits for that for this share of it.
 _MOSTLY_WARM_UP = 0.25
-# An untraced step of this many times the median is not typical.
-_OUTLIER = 2
 _WHY_LEFT_OUT: dict[LeftOut, str] = {
     **{cause: f"warm-up, with {label}" for cause, label in WARM_UP_LABELS.items()},
     "slow_start": "a first step so much slower than the rest is taken for warm-up",
@@ -247,7 +246,7 @@ class TracedRun:
     def untraced_step_s(self) -> float | None:
         if not self.untraced_steps_s:
             return None
-        most_s = _OUTLIER * median(self.untraced_steps_s)
+        most_s = OUTLIER * median(self.untraced_steps_s)
         return fmean(seconds for seconds in self.untraced_steps_s if seconds <= most_s)
 
     @property

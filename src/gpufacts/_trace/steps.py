@@ -19,7 +19,7 @@ _NEARLY_WHOLE = 0.9
 # A first step is warm-up if it takes this many times the median of the others, and the longest.
 _COLD_OVER_MEDIAN, _COLD_OVER_LONGEST = 1.25, 1.1
 # A step is an outlier at this many times the median, if no more than one in so many is.
-_OUTLIER, _STEPS_PER_OUTLIER = 2, 10
+OUTLIER, _STEPS_PER_OUTLIER = 2, 10
 # Queued work has distorted a step if it hides this share of a usual one.
 _HIDDEN_BY_BACKLOG = 0.2
 # An idle GPU starts a kernel sooner than this after its launch.
@@ -192,7 +192,7 @@ def _distorted_start(
         return
     usual_s = median(step.duration for step in others)
     longest_s = max(step.duration for step in others)
-    over_median = _COLD_OVER_MEDIAN if len(others) > 1 else _OUTLIER
+    over_median = _COLD_OVER_MEDIAN if len(others) > 1 else OUTLIER
     if first.duration > max(over_median * usual_s, _COLD_OVER_LONGEST * longest_s):
         yield first, "slow_start"
     elif has_backlog:
@@ -209,6 +209,6 @@ def _outliers(steps: Sequence[MarkedStep]) -> list[MarkedStep]:
     """Rare long steps. Those that wait for data are kept, since loaders stall periodically."""
     if len(steps) < 3:
         return []
-    most_s = _OUTLIER * median(step.duration for step in steps)
+    most_s = OUTLIER * median(step.duration for step in steps)
     long = [step for step in steps if step.duration - step.breakdown["idle_data"] > most_s]
     return long if len(long) <= max(len(steps) // _STEPS_PER_OUTLIER, 1) else []

@@ -4,6 +4,8 @@ import re
 import sys
 from functools import lru_cache
 
+from gpufacts._trace.reading.events import COMPILED_RANGES
+
 _FRAME = re.compile(r"(.*)(\(\d+\): [^()]*)", re.S)
 _MODULE = re.compile(r"nn\.Module: (.*?)(?:_\d+)?", re.S)
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
@@ -17,9 +19,9 @@ _LIBRARY = re.compile(
 _STANDARD_LIBRARY = sys.stdlib_module_names - {"profile", "trace", "code"}
 # These hooks run inside another function's call to PyTorch.
 _HOOKS = (": __torch_function__", ": __torch_dispatch__")
-_COMPILER = re.compile(
-    r"## Call CompiledFxGraph|Torch-Compiled Region|CompiledFunction|TorchDynamo Cache Lookup"
-    r"|Pregraph bytecode|AOTDispatcher Runtime Wrapper"
+_COMPILER_RANGES = (
+    *COMPILED_RANGES,
+    *("TorchDynamo Cache Lookup", "Pregraph bytecode", "AOTDispatcher Runtime Wrapper"),
 )
 _WRAPPER = re.compile(
     r"(Distributed|FullySharded)DataParallel\.forward$|nccl|NCCL|gloo:|torch\.nn\.modules\."
@@ -62,7 +64,7 @@ def is_checkpoint(frame: str) -> bool:
 
 def is_compilers(name: str) -> bool:
     """Tell whether torch.compile put this range around its work. It names no code."""
-    return bool(_COMPILER.match(name))
+    return name.startswith(_COMPILER_RANGES)
 
 
 def is_wrapper(name: str) -> bool:

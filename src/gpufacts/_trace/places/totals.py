@@ -11,7 +11,7 @@ from gpufacts._trace.operators.linking import OperatorCall
 from gpufacts._trace.places.locate import Places
 from gpufacts._trace.places.place import Path, Place, ScopeKind, TraceScope
 from gpufacts._trace.reading.events import Activity, Timeline
-from gpufacts._trace.records import SecondsBy, TraceOperator
+from gpufacts._trace.records import SecondsBy, Sums, TraceOperator
 
 if TYPE_CHECKING:
     from gpufacts._trace.operators.totals import OperatorTotal
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 OperatorKey = tuple[str, str | None]
 
 
-@dataclass(slots=True)
-class PlaceSums:
+@dataclass
+class PlaceSums(Sums):
     """The seconds spent in one place itself, and not in the places inside it."""
 
     # These three are over the whole file.
@@ -32,14 +32,6 @@ class PlaceSums:
     by_operator: SecondsBy[OperatorKey | None] = field(default_factory=SecondsBy)
     step_communication_s: float = 0.0
     step_idle_s: float = 0.0
-
-    def add(self, other: "PlaceSums") -> None:
-        self.kernel_s += other.kernel_s
-        self.communication_s += other.communication_s
-        self.idle_s += other.idle_s
-        self.by_operator += other.by_operator
-        self.step_communication_s += other.step_communication_s
-        self.step_idle_s += other.step_idle_s
 
 
 class PlaceTotals:
@@ -78,10 +70,10 @@ class PlaceTotals:
                 elif is_reported:
                     sums.by_operator[operator] += seconds
         for place, sums in found.values():
-            totals.sums["module", place.modules].add(sums)
-            totals.sums["function", place.functions].add(sums)
-            totals.sums["range", place.ranges].add(sums)
-            totals.sums["phase", (place.phase,) if place.phase else ()].add(sums)
+            totals.sums["module", place.modules].merge(sums)
+            totals.sums["function", place.functions].merge(sums)
+            totals.sums["range", place.ranges].merge(sums)
+            totals.sums["phase", (place.phase,) if place.phase else ()].merge(sums)
 
         pauses = defaultdict(list)
         for pause in times.pauses:
@@ -96,7 +88,7 @@ class PlaceTotals:
     def merge(self, other: "PlaceTotals") -> None:
         """Add another rank's or cycle's."""
         for key, sums in other.sums.items():
-            self.sums[key].add(sums)
+            self.sums[key].merge(sums)
         for path, count in other.module_counts.items():
             self.module_counts[path] = max(count, self.module_counts.get(path, 0))
         for name, modules in other._modules_around.items():

@@ -154,4 +154,4 @@ def _table(by: ScopeKind, rows: list[_Row]) -> str:
         return [] if fits(row) else [shorten(printable(row.label), terminal_width())]
 
     names: Column[_Row] = Column(by.capitalize(), lambda row: row.label if fits(row) else "")
-    return Table([names, *table.columns], rows).text(above=own_line)
+    return table.with_columns([names, *table.columns]).text(above=own_line)
