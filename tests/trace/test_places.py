@@ -203,6 +203,18 @@ def test_a_step_that_takes_a_closure_is_the_optimizer_only_after_backward(judge)
     assert microseconds(judge(trace), "phase") == {"forward": 100, "backward": 200, "optimizer": 30}
 
 
+def test_the_tree_holds_a_steps_kernel_whose_launch_was_lost(judge):
+    trace = MadeUpTrace()
+    with trace.step(1):
+        trace.operator("aten::relu", us=100)
+        trace.launch("no_launch_recorded", 50)
+        del trace.events[-2]
+        trace.operator("aten::relu", us=100)
+    result = judge(trace)
+    assert sum(operator.duration_s for operator in result.operators) == pytest.approx(250e-6)
+    assert row(result.text(by="phase"), "Total")[:2] == ["250", "us"]
+
+
 def test_an_optimizer_that_pytorch_does_not_mark_is_not_forward(judge):
     trace = MadeUpTrace()
     with trace.step(1):

@@ -80,8 +80,6 @@ class Launch:
     has_negligible_flops: bool = False
     # Whether an upper bound on its work can be many times too high.
     has_loose_bounds: bool = False
-    # Whether it ran outside the steps that its profile marks.
-    is_outside_steps: bool = False
     # Whether the tensor cores worked, counted or not.
     used_tensor_cores: bool | None = None
     # Bytes moved at "l1", "l2" and "dram". L1 bytes leave shared memory out.

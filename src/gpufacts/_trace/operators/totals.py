@@ -109,7 +109,7 @@ class OperatorTotal:
         if self.reuse_distance is None or distance < self.reuse_distance:
             self.reuse_distance = distance
 
-    def launch(self, *, marks_steps: bool) -> Launch:
+    def launch(self) -> Launch:
         """Describe its average call to the roofline, which hands this total back as `origin`."""
         cause = self.uncounted.cause if self.uncounted else None
         moved, accuracy, spread = self._traffic()
@@ -130,7 +130,6 @@ class OperatorTotal:
             bytes_source="shapes",
             l2_bytes_to_hold=moved and self.l2_bytes_to_hold(moved),
             has_loose_bounds=True,
-            is_outside_steps=marks_steps and cause == "no_launch",
             uncounted_reason=reason,
             origin=self,
         )
@@ -210,7 +209,7 @@ class OperatorTotals:
 
     def profile(self, steps: int = 1, *, marks_steps: bool = False) -> Profile:
         return Profile(
-            launches=tuple(row.launch(marks_steps=marks_steps) for row in self.rows.values()),
+            launches=tuple(row.launch() for row in self.rows.values()),
             device={} if self.no_roofs_reason else self.device,
             row_name="operator",
             levels=("dram",),

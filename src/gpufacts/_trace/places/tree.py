@@ -77,10 +77,6 @@ class PlaceNode:
 def place_tree(places: StepPlaces, kind: ScopeKind) -> tuple[PlaceNode, PlaceNode]:
     """Build the tree, whose root is the whole step, and a node for what has no place."""
     shares = {key: share_bounds(operator) for key, operator in places.operators.items()}
-    # The table of operators leaves out what was queued before the first step, so this does too.
-    early = {key for key, each in places.operators.items() if each.kernel.counts.is_outside_steps}
-    if len(early) == len(shares):
-        early.clear()
     root, outside = PlaceNode(""), PlaceNode("")
     nodes: dict[tuple[PlaceNode, str], PlaceNode] = {}
     sums_by_path = {path: sums for (of_kind, path), sums in places.sums.items() if of_kind == kind}
@@ -93,14 +89,13 @@ def place_tree(places: StepPlaces, kind: ScopeKind) -> tuple[PlaceNode, PlaceNod
             idle_s=sums.step_idle_s / places.steps,
         )
         for key, all_steps_s in sums.by_operator.items():
-            if key not in early:
-                seconds = all_steps_s / places.steps
-                low, high = shares[key] if key else (0.0, 1.0)
-                own.busy_s += seconds
-                own.least_s += low * seconds
-                own.most_s += high * seconds
-                if key:
-                    own.operators[key] = seconds
+            seconds = all_steps_s / places.steps
+            low, high = shares[key] if key else (0.0, 1.0)
+            own.busy_s += seconds
+            own.least_s += low * seconds
+            own.most_s += high * seconds
+            if key:
+                own.operators[key] = seconds
         if not own.seconds:
             continue
         root.add(own)

@@ -92,8 +92,7 @@ def why_no_places(trace: Trace, by: ScopeKind) -> str:
 def unplaced_notes(trace: Trace) -> list[str]:
     """Say why much of the kernel time is not where a reader would look for it."""
     causes = [part.cause for part in trace.uncounted if part.fraction > _MOST_UNEXPLAINED]
-    notes = [_UNPLACED[cause] for cause in causes if cause in _UNPLACED]
-    return [note for note in notes if note != _UNPLACED["no_launch"] or not trace.step_count]
+    return [_UNPLACED[cause] for cause in causes if cause in _UNPLACED]
 
 
 def label(node: PlaceNode) -> str:
