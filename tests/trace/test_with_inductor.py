@@ -120,6 +120,8 @@ _CASES = {
         "estimate",
     ),
     "broadcast slice": (_rotated, [(T, 4, D), (V, D)], 9 * ROWS, None),
+    "broadcast slice of a small table": (_rotated, [(T, 4, D), (3 * T, D)], 9 * ROWS, None),
+    "broadcast table": (lambda x, y: x * y[:, None], [(T, 4, D), (T, D)], 9 * ROWS, "roles"),
     "repeated slice": (_repeated, [(V, D)], 5 * ROWS, None),
 }
 

@@ -5,6 +5,7 @@ say which buffers it writes, or how much of each it touches.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, takewhile
 from math import isqrt, prod
@@ -22,6 +23,8 @@ from gpufacts._trace.operators.arguments import (
 
 # kernel_num_gb is a float, which may have been rounded to six digits.
 _ROUNDING = 1e-5
+# Less of a kernel's bytes than this cannot move a percentage.
+_NEGLIGIBLE = 0.005
 _PARTLY_TOUCHED = "a compiled kernel may touch only part of an argument"
 _NO_ROLES = "the trace does not say which of its arguments it both reads and writes"
 _NO_OPERANDS = "its arguments do not show the sizes of its matmul"
@@ -51,14 +54,15 @@ class _Buffer(NamedTuple):
 def fused_kernel(call: Arguments) -> Work:
     """Count a pointwise kernel or a reduction, exactly or from both sides.
 
-    A buffer that is no larger than the iteration space is touched whole. A larger one may be
-    sliced, gathered from or read whole.
+    A buffer is touched whole if it fills the iteration space or is broadcast over it. Any other may
+    be sliced, gathered from or read whole.
     """
     buffers = _buffers(call)
     space, outputs = _iteration_space(call, buffers)
     whole = [buffer for buffer in buffers if buffer.tensor.elements <= space]
     larger = [buffer for buffer in buffers if buffer.tensor.elements > space]
-    least, most = _bytes(whole), _bytes(buffers)
+    tables = _smaller_tables(whole, space, outputs)
+    least, most = _bytes(whole) - _bytes(tables), _bytes(buffers)
     in_place: tuple[int, ...] = ()
     if buffers[0].name is None:
         # Buffers that are updated in place come first, and each has the size of an output.
@@ -73,8 +77,8 @@ def fused_kernel(call: Arguments) -> Work:
         return traffic(largest, least)
     return traffic(largest, most)._replace(
         least_bytes=least,
-        in_place_bytes=() if larger else in_place,
-        upper_limit=_PARTLY_TOUCHED if larger else _NO_ROLES,
+        in_place_bytes=() if larger or tables else in_place,
+        upper_limit=_PARTLY_TOUCHED if larger or tables else _NO_ROLES,
     )
 
 
@@ -144,6 +148,25 @@ def _iteration_space(call: Arguments, buffers: Sequence[_Buffer]) -> tuple[int, 
     if not 0 < loops <= len(lengths):
         return 0, set()
     return prod(lengths[-loops:]), set(accumulate(lengths[-loops:], mul))
+
+
+def _smaller_tables(buffers: Sequence[_Buffer], space: int, outputs: set[int]) -> list[_Buffer]:
+    """Find the buffers that may be sliced before they are broadcast, as rotary angles are.
+
+    One that is broadcast whole, such as a bias or a mask, has only sizes of a buffer that fills
+    the iteration space.
+    """
+
+    def sizes(buffer: _Buffer) -> Counter[int]:
+        return Counter(size for size in buffer.tensor.shape if size > 1)
+
+    filling = [sizes(buffer) for buffer in buffers if buffer.tensor.elements == space]
+    tables = [
+        buffer
+        for buffer in buffers
+        if buffer.tensor.elements not in outputs and not any(sizes(buffer) <= x for x in filling)
+    ]
+    return tables if _bytes(tables) > _NEGLIGIBLE * _bytes(buffers) else []
 
 
 def _stated_bytes(call: Arguments, buffers: Sequence[_Buffer], space: int, rows: int) -> int | None:
