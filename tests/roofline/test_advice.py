@@ -8,6 +8,8 @@ from gpufacts import Launch, roofline
 H100 = "H100-SXM"
 FP32, BF16, DRAM = 66.9e12, 989.4e12, 3352e9
 SHAPE = {"threads_per_block": 256, "shared_bytes_per_block": 0}
+# Two such blocks fill an SM, which has barriers enough for any two.
+FULL = SHAPE | {"threads_per_block": 1024, "registers_per_thread": 32}
 
 
 def advice(one, gpu=H100, **options):
@@ -25,8 +27,8 @@ def advice(one, gpu=H100, **options):
         ({"global_instructions": 1, "global_transactions": 16}, "latency"),
         # 65,536 registers hold two such blocks: 16 of 64 warps.
         (SHAPE | {"registers_per_thread": 128}, "at 25% occupancy (limited by registers)"),
-        (SHAPE | {"registers_per_thread": 32}, "at 100% occupancy: use wider loads"),
-        (SHAPE | {"registers_per_thread": 32, "achieved_occupancy": 0.2}, "(theoretical: 100%)"),
+        (FULL, "at 100% occupancy: use wider loads"),
+        (FULL | {"achieved_occupancy": 0.2}, "(theoretical: 100%)"),
         (SHAPE | {"registers_per_thread": 32, "theoretical_occupancy": 0.25}, "at 25% occupancy:"),
         ({"stalls": {"barrier": 0.6, "wait": 0.2}}, "stall on barriers 60% of the time"),
         ({"throughput": {"sm": 0.84, "l1": 0.85}}, "L1 is 85% busy"),
@@ -36,6 +38,16 @@ def advice(one, gpu=H100, **options):
 )
 def test_each_fault_is_named(counters, words):
     assert words in advice(profiled(**counters))
+
+
+@pytest.mark.parametrize(
+    ("gpu", "stated", "expected"),
+    [(H100, None, None), (H100, 1.0, 1.0), ("A100-SXM4-80GB", None, 1.0)],
+)
+def test_no_occupancy_is_given_where_unknown_barriers_could_lower_it(gpu, stated, expected):
+    # Hopper's 64 barriers hold eight of these blocks only if each uses eight or fewer.
+    one = profiled(**SHAPE, registers_per_thread=32, theoretical_occupancy=stated)
+    assert roofline([one], gpu=gpu).kernels[0].occupancy == expected
 
 
 def test_a_limit_that_only_the_other_model_sees_is_named():

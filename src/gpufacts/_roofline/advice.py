@@ -112,6 +112,8 @@ class ShapeOccupancy(NamedTuple):
     fraction: float | None
     # The resources that allow no more blocks, as in `Occupancy.limited_by`.
     limited_by: tuple[str, ...] = ()
+    # A launch's shape does not give its barriers, which may hold it to fewer blocks.
+    is_upper_bound: bool = False
 
 
 def theoretical_occupancy(counts: Launch, finder: RoofFinder) -> ShapeOccupancy:
@@ -121,20 +123,23 @@ def theoretical_occupancy(counts: Launch, finder: RoofFinder) -> ShapeOccupancy:
     if finder.gpu is None or finder.is_projection or None in shape:
         return ShapeOccupancy(stated)
     calculated = _of_shape(finder.gpu, *shape)
-    if stated is None or math.isclose(calculated.fraction or 0, stated, abs_tol=0.005):
-        return calculated
-    return ShapeOccupancy(stated)
+    if stated is None:
+        return ShapeOccupancy(None) if calculated.is_upper_bound else calculated
+    agrees = math.isclose(calculated.fraction or 0, stated, abs_tol=0.005)
+    return calculated if agrees else ShapeOccupancy(stated)
 
 
 @lru_cache(maxsize=1024)
 def _of_shape(gpu: Gpu, threads: int, registers: int, shared_bytes: int) -> ShapeOccupancy:
     from gpufacts._occupancy.api import occupancy
+    from gpufacts._occupancy.fit import refit
 
     with suppress(UnknownFigureError, InputError):
         fit = occupancy(gpu, threads=threads, registers=registers, shared_bytes=shared_bytes)
         # The kernel did run, so a shape that cannot is a sign of a wrong GPU.
         if fit.blocks_per_sm:
-            return ShapeOccupancy(fit.occupancy, tuple(fit.limited_by))
+            is_upper_bound = refit(fit, unknown=("barriers",)).is_upper_bound
+            return ShapeOccupancy(fit.occupancy, tuple(fit.limited_by), is_upper_bound)
     return ShapeOccupancy(None)
 
 
@@ -349,7 +354,7 @@ def _occupancy_and_step(
     counts: Launch, verdict: RoofVerdict, finder: RoofFinder
 ) -> tuple[str, str]:
     """Return a clause on the kernel's occupancy, and what would hide more latency there."""
-    most, limited_by = theoretical_occupancy(counts, finder)
+    most, limited_by, _ = theoretical_occupancy(counts, finder)
     achieved = counts.achieved_occupancy
     if most and achieved and achieved < most * _UNEVEN_OCCUPANCY:
         clause = f", at {achieved:.0%} occupancy (theoretical: {most:.0%})"
