@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support.traces import MadeUpTrace, tensor
 
 import gpufacts
 
@@ -35,6 +36,17 @@ def test_the_terminal_and_the_page_show_one_steps_saving(llama, tmp_path):
         route.save(tmp_path / "page.html")
         page = html.unescape((tmp_path / "page.html").read_text())
         assert saving in page
+
+
+def test_the_terminal_and_the_page_leave_out_the_same_negligible_change(tmp_path):
+    before, after = (MadeUpTrace().product(8192, 8192, 8192, us=2000) for _ in range(2))
+    before.operator("aten::gelu", tensor(2**28), us=1000).operator("aten::relu", tensor(8), us=1)
+    baseline = before.save(tmp_path / "before.json")
+    result = gpufacts.trace(after.save(tmp_path / "after.json"), baseline=baseline)
+    result.save(tmp_path / "page.html")
+    changes = (tmp_path / "page.html").read_text().partition('id="changes"')[2]
+    for shown in (str(result), changes.partition("</table>")[0]):
+        assert "gelu" in shown and "relu" not in shown
 
 
 def test_the_same_steps_recorded_for_longer_are_no_slower():

@@ -52,6 +52,9 @@ class Change(NamedTuple):
     @property
     def is_notable(self) -> bool:
         """Whether it is more than noise."""
+        if not (self.before and self.after):
+            # A kernel that came or went counts even in a profile with no times.
+            return abs(self.lost_s) >= self.noise_s
         speedup = ratio(self.before_s, self.after_s)
         is_similar = speedup is not None and 1 / _LEAST_CHANGE < speedup < _LEAST_CHANGE
         return abs(self.lost_s) > self.noise_s and not is_similar

@@ -98,11 +98,6 @@ def workspace(result: Roofline, levels: Sequence[str] = LEVELS) -> dict[str, Any
     }
 
 
-def _is_notable(change: Change) -> bool:
-    """Return True if a kernel came, went, or changed by more than noise."""
-    return bool(change.colour or not (change.before and change.after))
-
-
 def _kernel_table(
     result: Roofline, names: Sequence[str], all_changes: Sequence[Change]
 ) -> Table[RooflineKernel]:
@@ -114,7 +109,7 @@ def _kernel_table(
 
     def seconds_changed(kernel: RooflineKernel) -> float:
         change = change_of(kernel)
-        return abs(change.lost_s) if _is_notable(change) else 0
+        return abs(change.lost_s) if change.is_notable else 0
 
     rows = result.kernels
     labels = {kernel.rank: name for kernel, name in zip(result.kernels, names, strict=True)}
@@ -144,7 +139,7 @@ def _kernel_table(
 
 
 def _change_table(result: Roofline, all_changes: Sequence[Change]) -> Table[Change]:
-    rows = list(filter(_is_notable, all_changes))[:MOST_ROWS]
+    rows = [change for change in all_changes if change.is_notable][:MOST_ROWS]
     names = wording.kernel_names(result, [row.kernel for row in rows], _NAME_WIDTH)
     name: Column[Change] = Column(
         result.row_name.capitalize(),
