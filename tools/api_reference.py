@@ -176,8 +176,11 @@ def _members(record: ast.ClassDef, lines: list[str]) -> Iterator[str]:
         if not name or name.startswith("_"):
             continue
         if isinstance(node, ast.FunctionDef):
+            decorators = " ".join(map(ast.unparse, node.decorator_list))
+            if "overload" in decorators:
+                continue
             kind, meaning = node.returns, _SECTION.split(ast.get_docstring(node) or "")[0]
-            if not any("property" in ast.unparse(one) for one in node.decorator_list):
+            if "property" not in decorators:
                 name += f"({ast.unparse(node.args).partition(', ')[2]})"
         elif isinstance(node, ast.AnnAssign):
             kind, meaning = node.annotation, _comment(node, lines)

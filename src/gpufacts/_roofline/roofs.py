@@ -131,7 +131,7 @@ class Roof(NamedTuple):
     clock_mhz: float | None
     # The formula, test or paper behind it.
     detail: str
-    # Why the GPU may be held below it, as a laptop is by its maker's power limit.
+    # Why the GPU may be held below it, as a vGPU is by the others that share its GPU.
     upper_limit_reason: str | None = None
 
     @property
