@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpufacts._core.architecture import FIRST_WITH_SPARSITY
 from gpufacts._core.errors import InputError, UnknownFigureError
@@ -27,6 +27,9 @@ from gpufacts._roofline.verdict import (
     in_the_other_model,
 )
 from gpufacts._roofline.work import ABOVE_THE_ROOF, active_lanes_of, roof_times
+
+if TYPE_CHECKING:
+    from gpufacts._occupancy.result import Occupancy
 
 # Data-center parts never pass their boost clock, but some rate the tensor cores below it.
 _MOST_TENSOR_CLOCK_GAIN = 1.15
@@ -112,8 +115,6 @@ class ShapeOccupancy(NamedTuple):
     fraction: float | None
     # The resources that allow no more blocks, as in `Occupancy.limited_by`.
     limited_by: tuple[str, ...] = ()
-    # A launch's shape does not give its barriers, which may hold it to fewer blocks.
-    is_upper_bound: bool = False
 
 
 def theoretical_occupancy(counts: Launch, finder: RoofFinder) -> ShapeOccupancy:
@@ -122,15 +123,17 @@ def theoretical_occupancy(counts: Launch, finder: RoofFinder) -> ShapeOccupancy:
     shape = counts.threads_per_block, counts.registers_per_thread, counts.shared_bytes_per_block
     if finder.gpu is None or finder.is_projection or None in shape:
         return ShapeOccupancy(stated)
-    calculated = _of_shape(finder.gpu, *shape)
+    if (fit := _of_shape(finder.gpu, *shape)) is None:
+        return ShapeOccupancy(stated)
     if stated is None:
-        return ShapeOccupancy(None) if calculated.is_upper_bound else calculated
-    agrees = math.isclose(calculated.fraction or 0, stated, abs_tol=0.005)
-    return calculated if agrees else ShapeOccupancy(stated)
+        is_certain = not fit.is_upper_bound
+    else:
+        is_certain = math.isclose(fit.occupancy, stated, abs_tol=0.005)
+    return ShapeOccupancy(fit.occupancy, fit.limited_by) if is_certain else ShapeOccupancy(stated)
 
 
 @lru_cache(maxsize=1024)
-def _of_shape(gpu: Gpu, threads: int, registers: int, shared_bytes: int) -> ShapeOccupancy:
+def _of_shape(gpu: Gpu, threads: int, registers: int, shared_bytes: int) -> "Occupancy | None":
     from gpufacts._occupancy.api import occupancy
     from gpufacts._occupancy.fit import refit
 
@@ -138,9 +141,9 @@ def _of_shape(gpu: Gpu, threads: int, registers: int, shared_bytes: int) -> Shap
         fit = occupancy(gpu, threads=threads, registers=registers, shared_bytes=shared_bytes)
         # The kernel did run, so a shape that cannot is a sign of a wrong GPU.
         if fit.blocks_per_sm:
-            is_upper_bound = refit(fit, unknown=("barriers",)).is_upper_bound
-            return ShapeOccupancy(fit.occupancy, tuple(fit.limited_by), is_upper_bound)
-    return ShapeOccupancy(None)
+            # A launch's shape does not give its barriers, which may hold it to fewer blocks.
+            return refit(fit, unknown=("barriers",))
+    return None
 
 
 def why_above(
@@ -354,7 +357,7 @@ def _occupancy_and_step(
     counts: Launch, verdict: RoofVerdict, finder: RoofFinder
 ) -> tuple[str, str]:
     """Return a clause on the kernel's occupancy, and what would hide more latency there."""
-    most, limited_by, _ = theoretical_occupancy(counts, finder)
+    most, limited_by = theoretical_occupancy(counts, finder)
     achieved = counts.achieved_occupancy
     if most and achieved and achieved < most * _UNEVEN_OCCUPANCY:
         clause = f", at {achieved:.0%} occupancy (theoretical: {most:.0%})"
